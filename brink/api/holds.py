@@ -42,23 +42,32 @@ NODE_USAGE = "/internal/v1/pools/{pool_uid}/usage"
 NODE_EPISODES = "/internal/v1/pools/{pool_uid}/episodes"
 """POST takes a RecordRequest, and streams RecordEvents, each after a line with its length. A heartbeat is a 0."""
 PINS = "/internal/v1/pools/{pool_uid}/pins"
-"""GET gives the DigestList that the node keeps for the pool. POST takes a ResolvedImage, keeps it, and gives 204."""
+"""GET gives the DigestList that the node keeps for the pool. POST takes a LayeredImage, keeps it, and gives 204."""
 RESOLVE = "/internal/v1/pools/{pool_uid}/resolve"
 """POST takes a ResolveRequest, asks the registry, and gives an ImageAnswer."""
 FETCH = "/internal/v1/pools/{pool_uid}/fetch"
-"""POST takes a ResolvedImage, keeps its digest, fetches it, and gives an ImageAnswer."""
+"""POST takes a LayeredImage, keeps its digest, fetches it, and gives an ImageAnswer."""
 
 HEARTBEAT_SECONDS = 2
 MAX_WAIT_SECONDS = 600
 COMMIT_SECONDS = 10
 """How long after its `wait_seconds` a hold can still be committed."""
-MAX_IMAGES_TOLD = 2048
+PULLS_AT_ONCE = 3
+"""On one node."""
+MAX_IMAGES_TOLD, MAX_LAYERS_TOLD = 2048, 512
 """So that a line of the stream stays short."""
 
 
 def image_key(digest: str) -> str:
     """Shortens a digest to what is enough to choose a node by. The node goes by the whole digest."""
     return digest.removeprefix("sha256:")[:16]
+
+
+class LayeredImage(ResolvedImage):
+    """A lease's image, with what it takes to choose a node that has most of it."""
+
+    layers: list[str] = []
+    """The `image_key` of each of its large layers, the lowest first."""
 
 
 class NodeBudget(Model):
@@ -112,7 +121,10 @@ class Slots(Model):
     budget: NodeBudget | None = None
     """An agent that tells none would ignore a hold's `overrides`, and so is sent none."""
     images: list[str] | None = None
-    """The `image_key` of each image that is ready. Only in the stream: at first, and when they have changed."""
+    """The `image_key` of each image that is ready, and of each large layer.
+
+    Only in the stream: at first, and when they have changed.
+    """
 
 
 class HoldRequest(Model):
@@ -126,7 +138,7 @@ class HoldRequest(Model):
     """Commits at once. For a lease that lies on this node alone."""
     sandbox: dict[str, Any] | None = None
     """The pool's spec.sandbox, unread. A node that has another refuses, so that no lease gets an old one."""
-    image: ResolvedImage | None = None
+    image: LayeredImage | None = None
     """In place of the pool's. The node must have it already."""
     overrides: SandboxOverrides | None = None
     oversized: bool = False
@@ -149,7 +161,7 @@ class HoldAnswer(Model):
 class DigestList(Model):
     """The digests that a node keeps for a pool's image names."""
 
-    pins: list[ResolvedImage]
+    pins: list[LayeredImage]
     proven: list[str] = []
     """The names of those that a lease has run on this node."""
 
@@ -161,7 +173,7 @@ class ResolveRequest(Model):
 
 
 class ImageAnswer(Model):
-    image: ResolvedImage | None = None
+    image: LayeredImage | None = None
     problem: Problem | None = None
 
 

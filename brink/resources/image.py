@@ -7,7 +7,7 @@ Only an agent asks a registry for a tag's digest. A sweep calls its own node's. 
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Generic, TypeVar
 
 from pydantic import Field
 
@@ -91,16 +91,19 @@ class ResolvedImage(Model):
         )
 
 
+R = TypeVar("R", bound=ResolvedImage)
+
+
 @dataclass
-class TagResolution:
+class TagResolution(Generic[R]):
     """Has one node resolve a tag, and another for each that fails. The first digest counts."""
 
-    answers: dict[str, ResolvedImage | Problem | None]
+    answers: dict[str, R | Problem | None]
     """By the name of each node that was asked. None is no answer."""
 
     @property
-    def image(self) -> ResolvedImage | None:
-        return next((each for each in self.answers.values() if isinstance(each, ResolvedImage)), None)
+    def image(self) -> R | None:
+        return next((each for each in self.answers.values() if each and not isinstance(each, Problem)), None)
 
     @property
     def failure(self) -> tuple[str, Problem] | None:

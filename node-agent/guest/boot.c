@@ -70,15 +70,28 @@ static void mount_disk(const char *path, const char *type, const char *device, u
     mount_at(path, type, device, flags, options);
 }
 
+// Adds the disks of the layers that the image shares with others. They follow the scratch disk, the uppermost first.
+static void mount_shared_layers(char *options, size_t size) {
+    const char *count = getenv("BRINK_LAYERS");
+    for (int i = 0; count && i < atoi(count); i++) {
+        char device[] = "/dev/vdc", lower[] = ":/c";
+        device[7] += i;
+        lower[2] += i;
+        mount_disk(lower + 1, "erofs", device, MS_RDONLY, NULL);
+        strlcat(options, lower, size);
+    }
+}
+
 static void enter_overlay(void) {
+    // Without redirect_dir, renaming a directory of the image fails with EXDEV.
+    char options[256] = "upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=on,lowerdir=/image";
     mount_disk("/image", "erofs", "/dev/vda", MS_RDONLY, NULL);
+    mount_shared_layers(options, sizeof options);
     // Zeroing inode tables in the background would disturb a measurement, for a disk that is used once.
     mount_disk("/scratch", "ext4", "/dev/vdb", MS_NOATIME, "noinit_itable");
     make_directory("/scratch/upper", 0755);
     make_directory("/scratch/work", 0755);
-    // Without redirect_dir, renaming a directory of the image fails with EXDEV.
-    mount_at("/sandbox", "overlay", "overlay", MS_NOATIME,
-             "lowerdir=/image,upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=on");
+    mount_at("/sandbox", "overlay", "overlay", MS_NOATIME, options);
     if (chdir("/sandbox") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 || chdir("/") < 0)
         fatal("cannot switch to the new root");
 }

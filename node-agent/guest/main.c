@@ -18,7 +18,8 @@
 
 // Returns the listening descriptor.
 static int parse_options(int argc, char **argv) {
-    if (argc >= 5 && strcmp(argv[1], "--overlay") == 0) overlay_and_run(argv[2], argv[3], argv + 4);
+    if (argc >= 5 && strcmp(argv[1], "--overlay") == 0) overlay_and_run(argv[2], argv + 3);
+    if (argc >= 5 && strcmp(argv[1], "--merge") == 0) overlay_and_wait(argv[2], argv[3], argv + 4);
     if (argc == 5 && strcmp(argv[1], "--sibling") == 0) start_sibling(argv[2], atoi(argv[3]), argv[4]);
     if (argc >= 5 && strcmp(argv[argc - 2], "--process-bytes") == 0) {
         memory_limit_each_process(strtoull(argv[argc - 1], NULL, 10));
@@ -34,7 +35,8 @@ static int parse_options(int argc, char **argv) {
         if (end != argv[2] && !*end && fd >= 0 && fd <= INT_MAX) return (int)fd;
     }
     fputs("usage: brinkd --listen-fd N [--waits-fd N] [--process-bytes N]\n"
-          "       brinkd --overlay IMAGE BYTES PROGRAM ARGUMENT...\n"
+          "       brinkd --overlay BYTES TREE... -- PROGRAM ARGUMENT...\n"
+          "       brinkd --merge UPPER SCRATCH TREE...\n"
           "       brinkd --sibling CGROUP FD SHELL\n",
           stderr);
     exit(2);

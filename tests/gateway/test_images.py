@@ -2,10 +2,9 @@
 
 import pytest
 
-from brink.api.holds import DigestList, ImageAnswer, image_key
+from brink.api.holds import DigestList, ImageAnswer, LayeredImage, image_key
 from brink.api.leases import LeaseRequest
 from brink.errors import ImageError
-from brink.resources.image import ResolvedImage
 from brink.resources.meta import Problem
 from brink_gateway.cluster.slots import Room
 from brink_gateway.common.tasks import BackgroundTasks
@@ -17,7 +16,7 @@ from tests.support.fake_agents import FakeAgent, pool_of
 from tests.support.waiting import until
 
 NAME = "docker.io/library/task:1"
-IMAGE = ResolvedImage(name=NAME, digest=f"sha256:{'a' * 64}", architectures=["amd64"], resolved_at="1")
+IMAGE = LayeredImage(name=NAME, digest=f"sha256:{'a' * 64}", architectures=["amd64"], resolved_at="1")
 DISK_FULL = Problem(reason="SnapshotFailed", message="The disk is full.")
 
 

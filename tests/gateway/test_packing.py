@@ -1,5 +1,6 @@
 from itertools import combinations
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -65,3 +66,11 @@ def test_an_image_is_fetched_where_there_is_room_and_the_fewest_other_fetches():
         "idle": FetchCandidate(8, 8, 0),
     }
     assert [choose_nodes_to_fetch(2, demand, nodes, ()) for demand in (2, 10)] == [["idle"], ["idle", "half"]]
+
+
+@pytest.mark.parametrize(("free", "fetches", "chosen"), [(2, 2, "has"), (0, 0, "lacks"), (2, 3, "lacks")])
+def test_a_node_that_has_the_layers_comes_first_unless_it_is_full_or_the_fetch_would_queue(
+    free, fetches, chosen
+):
+    nodes = {"lacks": FetchCandidate(8, 8, 0), "has": FetchCandidate(8, free, fetches, layers=1)}
+    assert choose_nodes_to_fetch(2, 2, nodes, ()) == [chosen]

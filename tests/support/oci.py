@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import json
+import random
 import subprocess
 import tarfile
 import tempfile
@@ -39,6 +40,11 @@ def file(name, content=b"", **attributes):
     return entry(
         name, tarfile.REGTYPE, content.encode() if isinstance(content, str) else content, **attributes
     )
+
+
+def ballast(name):
+    """A file that makes its layer large enough to be shared."""
+    return file(f"ballast-{name}", random.Random(name).randbytes(1 << 20))
 
 
 def folder(name, mode=0o755, **attributes):

@@ -19,10 +19,11 @@ from brink_agent.guests.owner import Owner
 from brink_agent.guests.registry import GuestRegistry
 from brink_agent.guests.snapshots import SnapshotStore, TemplateKey
 from brink_agent.host.disk import Disk
+from brink_agent.images import erofs
 from brink_agent.images.image import Image
 from brink_agent.images.images import Images
 from brink_agent.network.egress import Egress
-from brink_agent.runtimes.runtime import SNAPSHOT_IMAGE, Snapshot
+from brink_agent.runtimes.runtime import Snapshot
 from brink_agent.runtimes.table import Runtimes
 from brink_agent.tasks import uninterrupted
 
@@ -88,7 +89,9 @@ class GuestManager:
                 with failing_as("ImageFailed", "An image cannot be read: {}. Restart the agent."):
                     key = TemplateKey.of(sandbox, slot, owner, image.root)
                 async with self._snapshots.template(key, make_template) as folder:
-                    return await self.launch_from(Snapshot(sandbox, folder, image.root), slot, owner)
+                    return await self.launch_from(
+                        Snapshot(sandbox, folder, erofs.disks_of(image)), slot, owner
+                    )
             async with self._registry.new_guest(sandbox, slot, owner) as guest:
                 await self._boot(guest, image)
                 return _record_launched(guest)
@@ -220,7 +223,7 @@ class GuestManager:
 
 def _snapshot_of_paused(guest: Guest) -> Snapshot:
     folder = guest.paths.paused
-    return Snapshot(guest.sandbox, folder, folder / SNAPSHOT_IMAGE, guest.record.network)
+    return Snapshot(guest.sandbox, folder, erofs.disks_in(folder), guest.record.network)
 
 
 def _record_launched(guest: Guest) -> Guest:

@@ -4,10 +4,9 @@ from aiohttp import web
 
 from brink.api import holds
 from brink.api.failures import Unavailable
-from brink.api.holds import ImageAnswer, ResolveRequest, image_key
+from brink.api.holds import ImageAnswer, LayeredImage, ResolveRequest, image_key
 from brink.api.serving import answer, body_of
 from brink.image_names import allowed
-from brink.resources.image import ResolvedImage
 from brink.resources.node import PoolOrder
 from brink_agent.errors import LaunchFailed
 from brink_agent.images.images import Images
@@ -32,15 +31,19 @@ class LeaseImages:
         ]
 
     def ready(self) -> set[str]:
-        order = self._pool.order
-        digests = self._images.of(order.namespace).ready(order.sandbox.runtime) if order else []
-        return set(map(image_key, digests[: holds.MAX_IMAGES_TOLD]))
+        if not (order := self._pool.order):
+            return set()
+        images, runtime = self._images.of(order.namespace), order.sandbox.runtime
+        digests = (
+            images.ready(runtime)[: holds.MAX_IMAGES_TOLD] + images.layers(runtime)[: holds.MAX_LAYERS_TOLD]
+        )
+        return set(map(image_key, digests))
 
     async def _list(self, request: web.Request) -> web.Response:
         return answer(self._digests.of(request.match_info["pool_uid"]))
 
     async def _keep(self, request: web.Request) -> web.Response:
-        image = await body_of(request, ResolvedImage)
+        image = await body_of(request, LayeredImage)
         self._digests.keep(self._allowing(request, image.name).uid, image)
         return web.Response(status=204)
 
@@ -53,7 +56,7 @@ class LeaseImages:
             return answer(ImageAnswer(problem=error.problem))
 
     async def _fetch(self, request: web.Request) -> web.Response:
-        image = await body_of(request, ResolvedImage)
+        image = await body_of(request, LayeredImage)
         order = self._allowing(request, image.name)
         self._digests.keep(order.uid, image)
         try:

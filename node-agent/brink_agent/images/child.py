@@ -13,6 +13,7 @@ from pathlib import Path
 
 from brink.errors import BrinkError
 from brink.printable import printable
+from brink_agent.tasks import at_most
 
 MAX_FILES = 4_000_000
 _WATCH_SECONDS = 0.02
@@ -54,6 +55,8 @@ async def run(
             start_new_session=True,
             umask=0o022,
         )
+        loop, ended, pidfd = asyncio.get_running_loop(), asyncio.Event(), os.pidfd_open(process.pid)
+        loop.add_reader(pidfd, ended.set)
         try:
             mark_bytes, marked_at = 0, time.monotonic()
             while process.poll() is None:
@@ -63,8 +66,11 @@ async def run(
                     raise ProgramFailed(f"the transfer stalled for {stall_seconds:g} s")
                 if written_bytes > max_bytes or _files_beside(fills) > max_files:
                     raise WroteTooMuch(f"{Path(argv[0]).name} was stopped")
-                await asyncio.sleep(_WATCH_SECONDS)
+                async with at_most(_WATCH_SECONDS):
+                    await ended.wait()
         finally:
+            loop.remove_reader(pidfd)
+            os.close(pidfd)
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 await asyncio.to_thread(process.wait)

@@ -1,14 +1,17 @@
-"""Turns a downloaded image into the root that a runtime takes."""
+"""Turns downloaded layers into the trees and files that runtimes take."""
 
 import asyncio
 import os
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 
 from brink.errors import BadInput
 from brink.tools import programs
 from brink_agent.images import child, erofs, oci
 from brink_agent.images.defaults import Defaults
+from brink_agent.images.layers import LayerGroup
+from brink_agent.images.overlay import merged
 from brink_agent.images.prepare_root import add_shell, prepare_root
 from brink_agent.tasks import uninterrupted
 
@@ -16,18 +19,34 @@ _MAX_DEPTH = 256
 _LEAST_FILE_BYTES = 512
 
 
-async def unpack(layout: oci.Layout, tree: Path, max_bytes: int) -> tuple[Defaults, int]:
-    """Unpacks an image, and returns its defaults and its size. Raises BadInput, ProgramFailed or WroteTooMuch."""
-    execution = layout.config().config or oci.Execution()
-    await _decompress_zstd(layout, max_bytes)
-    umoci, shell = await asyncio.to_thread(lambda: (programs.UMOCI.path(), programs.BUSYBOX.path()))
-    rootless = ("--rootless",) if os.geteuid() != 0 else ()
-    image = f"{layout.folder}:{oci.TAG}"
-    options = ("--log=error", "raw", "unpack", *rootless, "--image", image)
-    await child.run(umoci, *options, tree, max_bytes=max_bytes, fills=layout.folder)
-    size_bytes = await uninterrupted(asyncio.to_thread(_measure, tree, max_bytes))
-    defaults = await uninterrupted(asyncio.to_thread(prepare_root, tree, execution))
-    return defaults, size_bytes + await uninterrupted(asyncio.to_thread(add_shell, tree, shell))
+async def unpack(
+    layout: oci.Layout, group: LayerGroup, tree: Path, lowers: Sequence[Path], max_bytes: int
+) -> int:
+    """Makes `tree` of what the layers change in `lowers`, and returns its size.
+
+    Raises BadInput, ProgramFailed or WroteTooMuch.
+    """
+    tree.mkdir(0o755, parents=True)
+    if group.layers:
+        layout.select(await _without_zstd(layout, group, max_bytes), group.diff_ids)
+        umoci = await asyncio.to_thread(programs.UMOCI.path)
+        rootless = ("--rootless",) if os.geteuid() != 0 else ()
+        options = ("--log=error", "raw", "unpack", *rootless, "--image", f"{layout.folder}:{oci.TAG}")
+        async with merged(tree, lowers, layout.folder) as root:
+            await child.run(umoci, *options, root, max_bytes=max_bytes, fills=layout.folder)
+    return await uninterrupted(asyncio.to_thread(_measure, tree, max_bytes))
+
+
+async def finish(
+    tree: Path, lowers: Sequence[Path], execution: oci.Execution, scratch: Path
+) -> tuple[Defaults, int]:
+    """Makes an image's uppermost tree ready to run. Returns its defaults, and the bytes that this added."""
+
+    def prepare(root: Path) -> tuple[Defaults, int]:
+        return prepare_root(root, execution), add_shell(root, programs.BUSYBOX.path())
+
+    async with merged(tree, lowers, scratch) as root:
+        return await uninterrupted(asyncio.to_thread(prepare, root))
 
 
 async def pack(tree: Path, file: Path, digest: str, max_bytes: int) -> int:
@@ -38,24 +57,20 @@ async def pack(tree: Path, file: Path, digest: str, max_bytes: int) -> int:
     return await uninterrupted(asyncio.to_thread(_seal, file))
 
 
-async def _decompress_zstd(layout: oci.Layout, max_bytes: int) -> None:
+async def _without_zstd(layout: oci.Layout, group: LayerGroup, max_bytes: int) -> list[oci.Descriptor]:
     """umoci reads only gzip before 0.5. It still checks each layer against the digest that it is given here."""
-    manifest, plain_digests = layout.manifest(), layout.config().rootfs.diff_ids or []
-    layers = list(manifest.layers or ())
-    if len(layers) != len(plain_digests):
-        raise BadInput("its manifest and its configuration list different layers")
+    layers = list(group.layers)
     for index, layer in enumerate(layers):
         if layer.media_type.endswith("zstd"):
-            plain = oci.Descriptor(media_type=oci.PLAIN_LAYER, digest=plain_digests[index], size=0)
+            plain = oci.Descriptor(media_type=oci.PLAIN_LAYER, digest=group.diff_ids[index], size=0)
             if not (file := layout.blob(plain.digest)).exists():
                 zstd = await asyncio.to_thread(programs.ZSTD.path)
-                # It passes over a source that has other hard links, unless it is forced.
                 await child.run(
-                    zstd, "-dqf", "--no-sparse", layout.blob(layer.digest), "-o", file, max_bytes=max_bytes
+                    zstd, "-dq", "--no-sparse", layout.blob(layer.digest), "-o", file, max_bytes=max_bytes
                 )
                 max_bytes -= file.stat().st_size
             layers[index] = plain.but(size=file.stat().st_size)
-    layout.replace_manifest(manifest.but(layers=layers))
+    return layers
 
 
 def _measure(tree: Path, max_bytes: int) -> int:

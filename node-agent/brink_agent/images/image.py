@@ -24,3 +24,5 @@ class Image:
     """The image stays for as long as this file has another hard link. An EROFS file is its own anchor."""
     user: tuple[int, int] = (0, 0)
     """The uid and gid that its commands have by default."""
+    lowers: tuple[Path, ...] = ()
+    """What `root` lies on in an overlay, the uppermost first. Other images share these."""

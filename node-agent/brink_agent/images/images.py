@@ -4,25 +4,26 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from brink import image_names
+from brink.api.holds import LayeredImage, image_key
 from brink.errors import BadInput, BrinkError
 from brink.image_names import Reference
 from brink.logins import Logins
-from brink.resources.image import ResolvedImage
 from brink.resources.sandbox import RuntimeName
 from brink_agent.errors import LaunchFailed, failing_as, failure
 from brink_agent.host.disk import Disk
 from brink_agent.images.base import BUILD_FAILED, as_erofs, base_image
 from brink_agent.images.builder import builder_image
-from brink_agent.images.cache import Cache, CacheFull, Entry, kind_of
+from brink_agent.images.cache import Cache, CacheFull, Entry, kind_of, layers_kind_of
 from brink_agent.images.image import Image, ImageFormat
-from brink_agent.images.pull import explained, pull
+from brink_agent.images.overlay import can_merge, merged
+from brink_agent.images.pull import Pull, explained
 from brink_agent.images.settings import ImageSettings
 from brink_agent.images.source import Name, Source
 from brink_agent.images.store import Store
@@ -50,6 +51,7 @@ class Images:
         self._disk = disk
         self._formats = formats
         self._cache = Cache(folder)
+        self._can_share = False
         self._logins: Mapping[str, Logins] = {}
         self._own_images: dict[tuple[object, ImageFormat], Image] = {}
         self._pulls: dict[tuple[str, str], tuple[Name, asyncio.Task[None]]] = {}
@@ -79,19 +81,26 @@ class Images:
         await cancel_and_wait(*(task for _, task in self._pulls.values()))
         await asyncio.gather(*self._cleanups)
 
-    async def resolve_for(self, namespace: str, text: str) -> ResolvedImage:
+    async def resolve_for(self, namespace: str, text: str) -> LayeredImage:
         name, settings = self._locate(namespace, text)
-        try:
-            async with self._resolving, explained(name, settings, _RESOLVE_SECONDS):
-                with self._cache.scratch() as scratch:
-                    digest, architectures = await Source(name, settings, scratch).resolve()
-        finally:
-            self._clean_up()
+        async with self._resolving, explained(name, settings, _RESOLVE_SECONDS):
+            with self._scratch() as scratch:
+                digest, architectures, layers = await Source(name, settings, scratch).resolve()
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        return ResolvedImage(name=text, digest=digest, architectures=architectures, resolved_at=now)
+        return LayeredImage(
+            name=text,
+            digest=digest,
+            architectures=architectures,
+            resolved_at=now,
+            layers=list(map(image_key, layers)),
+        )
 
     def ready_for(self, namespace: str, form: ImageFormat) -> list[str]:
         return [entry.digest for entry in self._cache.entries(kind_of(form, namespace))]
+
+    def layers_for(self, namespace: str, form: ImageFormat) -> list[str]:
+        entries = self._cache.entries(layers_kind_of(kind_of(form, namespace)))
+        return [entry.last_layer for entry in entries if entry.last_layer]
 
     @contextlib.asynccontextmanager
     async def using_for(
@@ -105,7 +114,19 @@ class Images:
             raise failure("ImageInvalid", f"The image {name} names no digest. Resolve it first.")
         with self._cache.wanting(kind_of(form, namespace), digest):
             entry = await self._entry(namespace, name, settings, form, first)
-            yield Image(digest, self._cache.content(entry), self._cache.anchor(entry), entry.user)
+            cache = self._cache
+            yield Image(digest, cache.content(entry), cache.anchor(entry), entry.user, cache.lowers(entry))
+
+    @contextlib.asynccontextmanager
+    async def unpacked_for(self, namespace: str, reference: str) -> AsyncIterator[Path]:
+        async with self.using_for(namespace, reference, ImageFormat.TREE) as image:
+            if not image.lowers:
+                yield image.root
+                return
+            with self._scratch() as scratch:
+                (upper := scratch / "upper").mkdir()
+                async with merged(upper, (image.root, *image.lowers), scratch) as root:
+                    yield root
 
     def entrypoint_for(self, namespace: str, reference: str, form: ImageFormat) -> list[str] | None:
         entry = self._cache.peek(kind_of(form, namespace), image_names.digest_of(reference))
@@ -118,10 +139,15 @@ class Images:
     @contextlib.asynccontextmanager
     async def transfer_for(self, namespace: str, text: str) -> AsyncIterator[tuple[Source, Path]]:
         name, settings = self._locate(namespace, text)
+        with self._scratch() as scratch:
+            async with explained(name, settings, settings.pull_seconds):
+                yield Source(name, settings, scratch), scratch / "image"
+
+    @contextlib.contextmanager
+    def _scratch(self) -> Iterator[Path]:
         try:
             with self._cache.scratch() as scratch:
-                async with explained(name, settings, settings.pull_seconds):
-                    yield Source(name, settings, scratch), scratch / "image"
+                yield scratch
         finally:
             self._clean_up()
 
@@ -148,7 +174,9 @@ class Images:
                     if self._cache.is_wanted(*key):
                         started = time.monotonic()
                         self._respect_reserve(name, form)
-                        await pull(name, form, namespace, settings, self._cache)
+                        await Pull(
+                            name, form, namespace, settings, self._cache, await self._shares(name)
+                        ).run()
                         log.info("Fetched the image %s in %.1f s", name, time.monotonic() - started)
             except LaunchFailed as error:
                 log.warning("%s", error)
@@ -169,6 +197,13 @@ class Images:
                 if pulled_as == name:  # Else the fault may lie with the other's repository.
                     raise
         return entry
+
+    async def _shares(self, name: Name) -> bool:
+        if not self._can_share:  # A disk that was full may have room again.
+            async with explained(name, self._settings, _RESOLVE_SECONDS):
+                with self._cache.scratch() as scratch:
+                    self._can_share = await can_merge(scratch)
+        return self._can_share
 
     def _respect_reserve(self, name: Name, form: ImageFormat) -> None:
         """Evicts unused images to keep the disk's reserve. Trees are exempt: their node may be anybody's laptop."""
@@ -228,13 +263,17 @@ class NamespaceImages:
     _namespace: str
     _formats: Mapping[RuntimeName, ImageFormat]
 
-    async def resolve(self, name: str) -> ResolvedImage:
+    async def resolve(self, name: str) -> LayeredImage:
         """Asks the registry for a tag's digest, each time."""
         return await self._images.resolve_for(self._namespace, name)
 
     def ready(self, runtime: RuntimeName) -> list[str]:
         """Returns the digests that a launch would not wait for, the most recently used first."""
         return self._images.ready_for(self._namespace, self._formats[runtime])
+
+    def layers(self, runtime: RuntimeName) -> list[str]:
+        """Returns the digests of the large layers that the node has, the most recently pulled for first."""
+        return self._images.layers_for(self._namespace, self._formats[runtime])
 
     def using(
         self, reference: str | None, runtime: RuntimeName, first: bool = False
@@ -262,9 +301,9 @@ class NamespaceImages:
         """Yields an image's place in its registry, and the path for a folder of it that lasts as long as the block."""
         return self._images.transfer_for(self._namespace, name)
 
-    def unpacked(self, reference: str) -> AbstractAsyncContextManager[Image]:
-        """Like `using`, but gives a tree, for reading the image's files on the host."""
-        return self._images.using_for(self._namespace, reference, ImageFormat.TREE)
+    def unpacked(self, reference: str) -> AbstractAsyncContextManager[Path]:
+        """Like `using`, but gives one tree, for reading the image's files on the host."""
+        return self._images.unpacked_for(self._namespace, reference)
 
     async def fetch(self, reference: str, runtime: RuntimeName, first: bool = False) -> None:
         async with self.using(reference, runtime, first):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +16,7 @@ from brink.resources.model import Model
 TAG = "image"
 PLAIN_LAYER = "application/vnd.oci.image.layer.v1.tar"
 _MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+_CONFIG = "application/vnd.oci.image.config.v1+json"
 
 Digest = Annotated[str, Field(pattern=f"^{DIGEST}$")]
 
@@ -43,10 +45,13 @@ class Index(Model):
     manifests: list[Descriptor] = []
 
 
-class Manifest(Model):
+class LayerList(Model):
+    layers: list[Descriptor] | None = None
+
+
+class Manifest(LayerList):
     schema_version: int = 2
     config: Descriptor
-    layers: list[Descriptor] | None = None
 
 
 class Execution(BaseModel):
@@ -88,13 +93,16 @@ class Layout:
     def config(self) -> Config:
         return Config.model_validate_json(self.blob(self.manifest().config.digest).read_bytes())
 
-    def replace_manifest(self, manifest: Manifest) -> None:
-        content = json.dumps(manifest.wire()).encode()
-        descriptor = Descriptor(
-            media_type=_MANIFEST,
-            digest=f"sha256:{hashlib.sha256(content).hexdigest()}",
-            size=len(content),
-            annotations={"org.opencontainers.image.ref.name": TAG},
-        )
-        self.blob(descriptor.digest).write_bytes(content)
-        (self.folder / "index.json").write_text(json.dumps(Index(manifests=[descriptor]).wire()))
+    def select(self, layers: Sequence[Descriptor], diff_ids: Sequence[str]) -> None:
+        """Has TAG name an image of just these layers."""
+        config = self._add(_CONFIG, {"rootfs": {"type": "layers", "diff_ids": diff_ids}})
+        manifest = self._add(_MANIFEST, Manifest(config=config, layers=list(layers)).wire())
+        tagged = manifest.but(annotations={"org.opencontainers.image.ref.name": TAG})
+        (self.folder / "index.json").write_text(json.dumps(Index(manifests=[tagged]).wire()))
+
+    def _add(self, media_type: str, document: object) -> Descriptor:
+        content = json.dumps(document).encode()
+        digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
+        self.blob(digest).unlink(missing_ok=True)
+        self.blob(digest).write_bytes(content)
+        return Descriptor(media_type=media_type, digest=digest, size=len(content))

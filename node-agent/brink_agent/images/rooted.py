@@ -1,5 +1,6 @@
 """Paths in an unpacked image. Its symbolic links mean what they will in a sandbox, and never lead out of it."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -44,6 +45,9 @@ def remove(path: Path) -> None:
     """Removes whatever is there, however deep, and even folders that their owner may not write to."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
+        return
+    with contextlib.suppress(OSError):
+        path.rmdir()
         return
     if os.geteuid() != 0:
         output_of("chmod", "-R", "u+rwX", "--", path)

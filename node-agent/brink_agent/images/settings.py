@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from brink.api.holds import PULLS_AT_ONCE
 from brink.host_flags import DEFAULT_IMAGE_CACHE, DEFAULT_MAX_IMAGE
 from brink.logins import Logins
 from brink.resources.units import size_bytes
@@ -34,7 +35,7 @@ class ImageSettings:
     pull_seconds: float = 1800
     """For one image's download and conversion together."""
     stall_seconds: float = 120
-    pulls_at_once: int = 3
+    pulls_at_once: int = PULLS_AT_ONCE
     logins: Logins = field(default_factory=Logins)
     """A namespace's own, which come before those of `auth_file`."""
 

@@ -15,6 +15,7 @@ from brink.image_names import LocalReference, Reference
 from brink.tools import programs
 from brink_agent.errors import LaunchFailed, failure
 from brink_agent.images import child, oci
+from brink_agent.images.layers import large_layers
 from brink_agent.images.settings import ImageSettings
 
 Name = Reference | LocalReference
@@ -69,19 +70,25 @@ class Source:
         self._settings = settings
         self._scratch = scratch
 
-    async def resolve(self) -> tuple[str, tuple[str, ...]]:
-        """Returns the digest of what the name stands for now, which may be an index, and its architectures."""
+    async def resolve(self) -> tuple[str, tuple[str, ...], list[str]]:
+        """Returns the digest of what the name stands for now, which may be an index, and its architectures.
+
+        Last come the digests of its large layers for this node, if a registry tells them.
+        """
         raw = await self._skopeo("inspect", "--raw")
         digest = self._checked_digest(raw)
-        if platforms := [entry.platform for entry in oci.Index.model_validate_json(raw).manifests]:
-            linux = {each.architecture for each in platforms if each and each.os == "linux"}
+        if entries := oci.Index.model_validate_json(raw).manifests:
+            platforms = [(entry.platform, entry.digest) for entry in entries]
+            linux = {each.architecture: its for each, its in platforms if each and each.os == "linux"}
+            if (own := linux.get(oci.architecture())) and isinstance(self._name, Reference):
+                raw = await self._of(own)._skopeo("inspect", "--raw")
         else:
-            by_digest = Source(self._name.pinned(digest), self._settings, self._scratch)
-            config = oci.Config.model_validate_json(await by_digest._skopeo("inspect", "--config"))
-            linux = {config.architecture} if config.os == "linux" else set()
+            config = oci.Config.model_validate_json(await self._of(digest)._skopeo("inspect", "--config"))
+            linux = {config.architecture: digest} if config.os == "linux" else {}
         if not linux:
             raise failure("ImageWrongPlatform", f"The image {self._name} is not for Linux. Use one that is.")
-        return digest, tuple(sorted(linux))
+        layers = oci.LayerList.model_validate_json(raw).layers or []
+        return digest, tuple(sorted(linux)), [layers[index].digest for index in large_layers(layers)]
 
     async def download(self, layout: oci.Layout) -> None:
         """Downloads this node's platform alone, and only the blobs that the layout lacks."""
@@ -108,6 +115,9 @@ class Source:
     async def upload_folder(self, folder: Path) -> None:
         """Uploads such a folder as it is. It may lack the layers that the repository has."""
         await self._skopeo("copy", "--quiet", "--preserve-digests", source=f"dir:{folder}")
+
+    def _of(self, digest: str) -> "Source":
+        return Source(self._name.pinned(digest), self._settings, self._scratch)
 
     def _checked_digest(self, manifest: bytes) -> str:
         digest = f"sha256:{hashlib.sha256(manifest).hexdigest()}"

@@ -5,8 +5,7 @@ import logging
 from pathlib import Path
 from typing import Literal
 
-from brink.api.holds import DigestList
-from brink.resources.image import ResolvedImage
+from brink.api.holds import DigestList, LayeredImage
 from brink.resources.model import Model
 from brink_agent.host.state_files import read_model
 
@@ -18,7 +17,7 @@ MAX_DIGESTS = 8192
 class DigestRecord(Model):
     version: Literal[1] = 1
     pool_uid: str
-    image: ResolvedImage
+    image: LayeredImage
     proven: bool = False
 
 
@@ -41,7 +40,7 @@ class TagDigests:
             proven=[entry.image.name for entry in entries if entry.proven],
         )
 
-    def keep(self, pool_uid: str, image: ResolvedImage, proven: bool = False) -> None:
+    def keep(self, pool_uid: str, image: LayeredImage, proven: bool = False) -> None:
         path = self._folder / hashlib.sha256(f"{pool_uid} {image.name}".encode()).hexdigest()[:32]
         earlier = self._entries.pop(path, None)
         proven |= bool(earlier and earlier.proven and earlier.image.digest == image.digest)

@@ -72,7 +72,7 @@ class PoolImage:
 
     async def _resolve(self, order: PoolOrder, name: str) -> None:
         """Fetches the image too, so that no pool is given a digest that cannot be converted."""
-        image = await self._images.of(order.namespace).resolve(name)
+        image = ResolvedImage.model_validate((await self._images.of(order.namespace).resolve(name)).wire())
         if image.runs_on(self._architecture):
             await self._images.of(order.namespace).fetch(image.reference, order.sandbox.runtime, first=True)
         if not (self.resolved and self.resolved.digest == image.digest):

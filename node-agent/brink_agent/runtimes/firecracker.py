@@ -20,6 +20,7 @@ from brink_agent.errors import failing_as, failure
 from brink_agent.host import procfs, sparse
 from brink_agent.host.affinity import Pins
 from brink_agent.host.meter import VcpuWaits
+from brink_agent.images import erofs
 from brink_agent.images.base import base_image
 from brink_agent.images.image import Image, ImageFormat
 from brink_agent.images.scratch import BlankDisk
@@ -117,10 +118,11 @@ class Firecracker(SnapshotRuntime):
         }
 
     def start(self, paths: GuestPaths, sandbox: Sandbox, slot: Slot, image: Image) -> int:
-        config = microvm.config(sandbox, platform.machine(), self._emulated)
+        files = erofs.disks_of(image)
+        config = microvm.config(sandbox, files, platform.machine(), self._emulated)
         disk = self._blank_disk(sandbox.disk_bytes, paths)
         with self._disk.claim(sandbox.disk_bytes, _DISK_FULL):
-            Jail(paths).populate_for_boot(self._tools.shared, image.root, disk, config)
+            Jail(paths).populate_for_boot(self._tools.shared, files, disk, config)
         return self._start_vmm(paths, sandbox, slot, "--config-file", microvm.CONFIG)
 
     def address(self, paths: GuestPaths) -> GuestAddress:

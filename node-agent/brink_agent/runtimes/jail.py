@@ -12,7 +12,7 @@ from pathlib import Path
 from brink.resources.sandbox import Sandbox
 from brink_agent.host import sparse
 from brink_agent.images.scratch import BlankDisk
-from brink_agent.runtimes.microvm import CONFIG, ROOT, SCRATCH
+from brink_agent.runtimes.microvm import CONFIG, SCRATCH
 from brink_agent.runtimes.runtime import SNAPSHOT_MEMORY, GuestPaths, Snapshot
 
 VMM = "firecracker"
@@ -37,7 +37,11 @@ class Jail:
         self.kept = paths.folder / "kept"
 
     def populate_for_boot(
-        self, shared: Mapping[str, Path], image: Path, disk: BlankDisk, config: Mapping[str, object]
+        self,
+        shared: Mapping[str, Path],
+        image: Mapping[str, Path],
+        disk: BlankDisk,
+        config: Mapping[str, object],
     ) -> None:
         """Fills a new jail. `shared` has the VMM, and the read-only files that it boots."""
         self._create(shared[VMM], image)
@@ -91,12 +95,13 @@ class Jail:
             else:
                 file.truncate(0)
 
-    def _create(self, vmm: Path, image: Path) -> None:
+    def _create(self, vmm: Path, image: Mapping[str, Path]) -> None:
         self.root.mkdir(parents=True)
         self.kept.mkdir()
         (self.kept / VMM).hardlink_to(vmm)
         for folder in (self.root, self.kept):
-            (folder / ROOT).hardlink_to(image)
+            for name, file in image.items():
+                (folder / name).hardlink_to(file)
 
 
 def _allocate(disk: Path) -> None:

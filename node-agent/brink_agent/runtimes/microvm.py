@@ -1,5 +1,7 @@
 """What a microVM boots, as Firecracker sees it. The names are the same in every jail."""
 
+from collections.abc import Iterable
+
 from brink.resources.sandbox import Sandbox
 from brink.resources.units import MIB
 from brink.tools import cpio
@@ -9,7 +11,6 @@ from brink_agent.vsock.programs import program, tools
 
 KERNEL = "vmlinux"
 INITRAMFS = "initramfs"
-ROOT = "root.erofs"
 SCRATCH = "scratch.ext4"
 CONFIG = "vm.json"
 VSOCK = "vsock"
@@ -50,9 +51,14 @@ def initramfs(kernel: Kernel) -> bytes:
     )
 
 
-def config(sandbox: Sandbox, architecture: str, emulated: bool) -> dict[str, object]:
-    """Returns the content of `--config-file`. The drives become /dev/vda and /dev/vdb, in this order."""
+def config(sandbox: Sandbox, image: Iterable[str], architecture: str, emulated: bool) -> dict[str, object]:
+    """Returns the content of `--config-file`. The drives become /dev/vda, /dev/vdb and so on, in this order."""
+    root, *lowers = (
+        {"drive_id": f"image{number}", "path_on_host": name, "is_root_device": False, "is_read_only": True}
+        for number, name in enumerate(image)
+    )
     arguments = [_BOOT_ARGUMENTS, _BOOT_ARGUMENTS_OF[architecture], *devices.boot_arguments(sandbox.network)]
+    arguments.append(f"BRINK_LAYERS={len(lowers)}")
     if emulated:  # QEMU 7.2 can leave garbage in the flags after cmpxchg16b, and an interrupt then panics.
         arguments.append("clearcpuid=cx16")
     if sandbox.overcommit:
@@ -70,7 +76,7 @@ def config(sandbox: Sandbox, architecture: str, emulated: bool) -> dict[str, obj
             "track_dirty_pages": sandbox.snapshot,
         },
         "drives": [
-            {"drive_id": "root", "path_on_host": ROOT, "is_root_device": False, "is_read_only": True},
+            root,
             {
                 "drive_id": "scratch",
                 "path_on_host": SCRATCH,
@@ -78,6 +84,7 @@ def config(sandbox: Sandbox, architecture: str, emulated: bool) -> dict[str, obj
                 "is_read_only": False,
                 "rate_limiter": devices.disk_limiter(sandbox.disk_rate),
             },
+            *lowers,
         ],
         "network-interfaces": devices.interfaces(sandbox.network),
         "vsock": {"guest_cid": 3, "uds_path": VSOCK},

@@ -173,11 +173,13 @@ class Process(Runtime):
         return read
 
     def _overlay(self, image: Image, sandbox: Sandbox) -> tuple[str | Path, ...]:
-        return self._tools.guest_programs / "brinkd", "--overlay", image.root, str(sandbox.disk_bytes)
+        brinkd = self._tools.guest_programs / "brinkd"
+        return brinkd, "--overlay", str(sandbox.disk_bytes), image.root, *image.lowers, "--"
 
     def _container(self, image: Image, sandbox: Sandbox) -> tuple[str | Path, ...]:
         # Both keep the upper layer in memory. On disk it would sync the host's filesystem whenever a guest ends.
-        root = ("--bind", image.root) if self._may_mount else ("--overlay-src", image.root, "--tmp-overlay")
+        sources = (word for tree in (*reversed(image.lowers), image.root) for word in ("--overlay-src", tree))
+        root = ("--bind", image.root) if self._may_mount else (*sources, "--tmp-overlay")
         return (
             *(self._overlay(image, sandbox) if self._may_mount else ()),
             *(self._tools.bubblewrap, "--unshare-all", "--unshare-user", "--cap-drop", "ALL"),

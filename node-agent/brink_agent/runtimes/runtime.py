@@ -5,7 +5,7 @@ what to run, and where its threads belong. Its synchronous methods may block, an
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,8 +26,6 @@ from brink_agent.vsock import GuestAddress
 
 SNAPSHOT_MEMORY = "memory"
 """The file in a snapshot's folder to which each restored guest keeps a hard link."""
-SNAPSHOT_IMAGE = "root.erofs"
-"""The image, in the folder of a running guest's snapshot."""
 
 WaitMeter = Callable[[int], float]
 """Takes a guest's main pid, and returns the seconds by which waiting for CPUs has delayed it since that started."""
@@ -75,7 +73,8 @@ class Snapshot:
 
     sandbox: Sandbox
     folder: Path
-    image: Path
+    image: Mapping[str, Path]
+    """Its image's files, by name. Those of a running guest's snapshot are in `folder`."""
     network: Network | None = None
     """What the sandbox's network had been narrowed to."""
 

@@ -11,9 +11,9 @@ from brink.placement.slot import Slot
 from brink.resources.sandbox import Sandbox
 from brink_agent.host import sparse
 from brink_agent.host.cgroups import Cgroup
-from brink_agent.runtimes import microvm
+from brink_agent.images import erofs
 from brink_agent.runtimes.jail import MEMORY, NEXT_MEMORY, Jail
-from brink_agent.runtimes.runtime import SNAPSHOT_IMAGE, GuestPaths, Snapshot
+from brink_agent.runtimes.runtime import GuestPaths, Snapshot
 from brink_agent.runtimes.vmm_api import VmmApi
 from brink_agent.tasks import uninterrupted
 
@@ -34,7 +34,7 @@ class SnapshotWriter:
             await uninterrupted(self._copy_memory())
 
     async def save_running(self, pause: contextlib.AbstractAsyncContextManager[None]) -> Snapshot:
-        jail, image = self._jail, self._folder / SNAPSHOT_IMAGE
+        jail = self._jail
 
         async def save() -> None:
             async with pause:
@@ -42,13 +42,14 @@ class SnapshotWriter:
 
         with self._memory_limit_raised():
             try:
-                image.hardlink_to(jail.kept / microvm.ROOT)
+                for name, file in erofs.disks_in(jail.kept).items():
+                    (self._folder / name).hardlink_to(file)
                 await uninterrupted(asyncio.to_thread(jail.prepare_to_save, self._sandbox))
                 await uninterrupted(save())
                 await uninterrupted(self._copy_memory())
             finally:
                 await uninterrupted(asyncio.to_thread(jail.tidy_after_saving, self._sandbox))
-        return Snapshot(self._sandbox, self._folder, image)
+        return Snapshot(self._sandbox, self._folder, erofs.disks_in(self._folder))
 
     async def _pause_and_save(self) -> None:
         await self._api.pause()

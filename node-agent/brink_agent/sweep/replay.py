@@ -203,8 +203,8 @@ async def choose_episodes(
 async def _unpacked(images: NamespaceImages, replay: Replay) -> AsyncIterator[Path]:
     if not replay.image:
         raise BadInput("only brink sweep takes replay.file. Push the recording as an image.")
-    async with images.unpacked(replay.image) as image:
-        path = rooted.resolve(image.root, RECORDING_IN_IMAGE)
+    async with images.unpacked(replay.image) as root:
+        path = rooted.resolve(root, RECORDING_IN_IMAGE)
         if not (path and path.is_file()):
             raise BadInput(
                 f"{replay.image} has no file {RECORDING_IN_IMAGE}. Copy the recording to that path."

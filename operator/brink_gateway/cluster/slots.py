@@ -26,7 +26,7 @@ class SlotTracker:
         self.report: Slots | None = None
         """None while the agent is silent."""
         self.images: set[str] = set()
-        """The `image_key` of each image that the node has."""
+        """The `image_key` of each image and large layer that the node has."""
         self._in_flight: set[str] = set()
         self._uncounted: dict[str, tuple[int, Sandbox | None]] = {}
 

@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from brink.api.holds import FETCH, ImageAnswer, image_key
-from brink.resources.image import ResolvedImage
+from brink.api.holds import FETCH, PULLS_AT_ONCE, ImageAnswer, LayeredImage, image_key
 from brink.resources.meta import Problem
 from brink_gateway.cluster.agent import AgentClient, AgentFailed
 from brink_gateway.common.tasks import BackgroundTasks
@@ -30,7 +29,7 @@ class ImageFetcher:
         self._path = FETCH.format(pool_uid=pool_uid)
         self._tasks = tasks
 
-    def start(self, agent: AgentClient, image: ResolvedImage) -> None:
+    def start(self, agent: AgentClient, image: LayeredImage) -> None:
         """Starts a fetch. It goes on when all who asked for it have left, since they are likely to ask again."""
         self.fetches_by_node[agent.name] += 1
         fetches = self._fetches.setdefault(image.reference, {})
@@ -44,7 +43,7 @@ class ImageFetcher:
         return any(name in (reference, reference.partition("@")[0]) for reference in self._fetches)
 
     @contextlib.contextmanager
-    def demanding(self, image: ResolvedImage, count: int) -> Iterator[None]:
+    def demanding(self, image: LayeredImage, count: int) -> Iterator[None]:
         self.demand[image.digest] += count
         try:
             yield
@@ -53,11 +52,11 @@ class ImageFetcher:
             if not self.demand[image.digest]:
                 del self.demand[image.digest]
 
-    async def _fetch(self, agent: AgentClient, image: ResolvedImage) -> Problem | None:
+    async def _fetch(self, agent: AgentClient, image: LayeredImage) -> Problem | None:
         try:
             answer = await agent.ask("POST", self._path, image, ImageAnswer, _FETCH_SECONDS)
             if answer.image:
-                agent.slots.images.add(image_key(image.digest))
+                agent.slots.images.update([image_key(image.digest), *image.layers])
             return answer.problem
         except AgentFailed:
             await asyncio.sleep(RETRY_SECONDS)
@@ -77,6 +76,8 @@ class FetchCandidate(NamedTuple):
     free: int
     fetches: int
     """How many images it is fetching."""
+    layers: int = 0
+    """How many of this image's large layers it has."""
 
 
 def choose_nodes_to_fetch(
@@ -85,12 +86,14 @@ def choose_nodes_to_fetch(
     """Returns the nodes that should fetch an image, besides those `having` it or about to.
 
     Together they must be large enough for a group of `count`. Beyond that, a node is added only for its free
-    slots, until those cover the `demand` of all who wait for the image.
+    slots, until those cover the `demand` of all who wait for the image. Nodes that have its layers come
+    first, unless the fetch would have to queue there.
     """
 
-    def preference(name: str) -> tuple[bool, int, int]:
+    def preference(name: str) -> tuple[int, ...]:
         node = nodes[name]
-        return node.free < max(1, min(count, node.capacity)), node.fetches, -node.free
+        lacks_room = node.free < max(1, min(count, node.capacity))
+        return lacks_room, node.fetches // PULLS_AT_ONCE, -node.layers, node.fetches, -node.free
 
     capacity = sum(node.capacity for name, node in nodes.items() if name in having)
     free = sum(node.free for name, node in nodes.items() if name in having)

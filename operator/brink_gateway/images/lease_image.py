@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Mapping
 
-from brink.api.holds import image_key
+from brink.api.holds import LayeredImage, image_key
 from brink.errors import ImageError
-from brink.resources.image import MAX_NODES_TRIED, ResolvedImage
+from brink.resources.image import MAX_NODES_TRIED
 from brink.resources.meta import Problem
 from brink.resources.sandbox import Sandbox
 from brink_gateway.cluster.agent import AgentClient
@@ -28,7 +28,7 @@ class LeaseImage:
 
     def __init__(
         self,
-        resolved: ResolvedImage,
+        resolved: LayeredImage,
         count: int | None,
         sandbox: Sandbox | None,
         pool: PoolView,
@@ -130,7 +130,10 @@ class LeaseImage:
             return []
         candidates = {
             name: FetchCandidate(
-                self._capacity(a), a.slots.free(uid, self._sandbox), fetcher.fetches_by_node[name]
+                self._capacity(a),
+                a.slots.free(uid, self._sandbox),
+                fetcher.fetches_by_node[name],
+                len(a.slots.images.intersection(self.resolved.layers)),
             )
             for name, a in agents.items()
         }

@@ -5,8 +5,8 @@ import contextlib
 import random
 from collections import OrderedDict
 
-from brink.api.holds import PINS, RESOLVE, DigestList, ImageAnswer, ResolveRequest
-from brink.resources.image import ResolvedImage, TagResolution
+from brink.api.holds import PINS, RESOLVE, DigestList, ImageAnswer, LayeredImage, ResolveRequest
+from brink.resources.image import TagResolution
 from brink.resources.meta import Problem
 from brink_gateway.cluster.agent import AgentClient, AgentFailed
 from brink_gateway.cluster.pools import PoolView
@@ -27,16 +27,16 @@ class TagResolver:
     def __init__(self, pool: PoolView, tasks: BackgroundTasks) -> None:
         self._pool = pool
         self._tasks = tasks
-        self._resolved: OrderedDict[str, ResolvedImage] = OrderedDict()
+        self._resolved: OrderedDict[str, LayeredImage] = OrderedDict()
         self._unproven: set[str] = set()
-        self._resolving: dict[str, asyncio.Task[ResolvedImage | None]] = {}
-        self._stored: dict[str, ResolvedImage] = {}
+        self._resolving: dict[str, asyncio.Task[LayeredImage | None]] = {}
+        self._stored: dict[str, LayeredImage] = {}
         """What nodes had stored, until a lease asks for it."""
         self._stored_proven: set[tuple[str, str]] = set()
         self._loaded_nodes: set[str] = set()
         self._loading = asyncio.Lock()
 
-    async def resolve(self, name: str) -> ResolvedImage | None:
+    async def resolve(self, name: str) -> LayeredImage | None:
         """Returns what the name stands for, or None if no node can answer just now. Raises ImageError."""
         if image := self._resolved.get(name):
             self._resolved.move_to_end(name)
@@ -49,16 +49,16 @@ class TagResolver:
     def is_resolving(self, name: str) -> bool:
         return name in self._resolving
 
-    def mark_proven(self, image: ResolvedImage) -> None:
+    def mark_proven(self, image: LayeredImage) -> None:
         self._unproven.discard(image.name)
 
-    def mark_failed(self, image: ResolvedImage, lost: bool) -> None:
+    def mark_failed(self, image: LayeredImage, lost: bool) -> None:
         """Drops the digest if it is unproven or `lost` for good, so that its name is resolved again."""
         if self._resolved.get(image.name) is image and (lost or image.name in self._unproven):
             del self._resolved[image.name]
             self._unproven.discard(image.name)
 
-    async def _find(self, name: str) -> ResolvedImage | None:
+    async def _find(self, name: str) -> LayeredImage | None:
         async with self._loading:
             unloaded = (agent for agent in self._pool.agents.values() if agent.name not in self._loaded_nodes)
             await asyncio.gather(*(self._load_from(agent) for agent in unloaded if agent.live))
@@ -93,10 +93,10 @@ class TagResolver:
             elif image.name in proven:
                 self._stored_proven.add((image.name, image.digest))
 
-    async def _ask_nodes(self, name: str) -> ResolvedImage | None:
+    async def _ask_nodes(self, name: str) -> LayeredImage | None:
         loaded = [agent for agent in self._pool.serving_agents if agent.name in self._loaded_nodes]
         random.shuffle(loaded)
-        agents, resolution = {agent.name: agent for agent in loaded}, TagResolution({})
+        agents, resolution = {agent.name: agent for agent in loaded}, TagResolution[LayeredImage]({})
         while node := resolution.next_node(agents):
             answer = resolution.answers[node] = await self._ask(agents[node], name)
             if isinstance(answer, Problem) and is_image_fault(answer):
@@ -108,14 +108,14 @@ class TagResolver:
             raise image_error(name, *resolution.failure)
         return None
 
-    async def _ask(self, agent: AgentClient, name: str) -> ResolvedImage | Problem | None:
+    async def _ask(self, agent: AgentClient, name: str) -> LayeredImage | Problem | None:
         with contextlib.suppress(AgentFailed):
             path = RESOLVE.format(pool_uid=self._pool.uid)
             answer = await agent.ask("POST", path, ResolveRequest(name=name), ImageAnswer, _RESOLVE_SECONDS)
             return answer.image or answer.problem
         return None
 
-    async def _store_on(self, agent: AgentClient, image: ResolvedImage) -> bool:
+    async def _store_on(self, agent: AgentClient, image: LayeredImage) -> bool:
         with contextlib.suppress(AgentFailed):
             await agent.call("POST", PINS.format(pool_uid=self._pool.uid), image)
             return True

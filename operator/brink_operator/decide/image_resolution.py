@@ -28,7 +28,7 @@ def _answer(report: PoolReport | None, architectures: Collection[str]) -> Resolv
 
 def resolve_on_own_nodes(
     pool: SandboxPool, free: Sequence[Node], architectures: Collection[str]
-) -> TagResolution:
+) -> TagResolution[ResolvedImage]:
     """Reads the answers of the pool's `free` nodes, and adds the next one to ask if all have failed.
 
     A node is chosen once it has answered its order, which shows that its agent lives. `architectures` are
@@ -43,7 +43,7 @@ def resolve_on_own_nodes(
     return resolution
 
 
-def resolution_state(pool: SandboxPool, resolution: TagResolution) -> State:
+def resolution_state(pool: SandboxPool, resolution: TagResolution[ResolvedImage]) -> State:
     if resolution.image:
         return reconciling("Resizing", f"The nodes are about to run {resolution.image.reference}.")
     if resolution.failure:
@@ -56,7 +56,7 @@ def resolution_state(pool: SandboxPool, resolution: TagResolution) -> State:
 
 def resolve_on_other_nodes(
     pool: SandboxPool, nodes: Sequence[Node], architectures: Collection[str]
-) -> tuple[dict[str, PoolOrder], TagResolution]:
+) -> tuple[dict[str, PoolOrder], TagResolution[ResolvedImage]]:
     """Does as `resolve_on_own_nodes` on nodes that go on serving another pool. Also returns their spec.applicant."""
 
     def as_if_own(node: Node) -> Node:

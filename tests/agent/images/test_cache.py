@@ -14,7 +14,7 @@ from brink.resources.sandbox import RuntimeName
 from brink_agent.errors import LaunchFailed
 from brink_agent.images.store import Store
 from tests.support.guests import is_running, processes_naming, status
-from tests.support.oci import file, image, layer
+from tests.support.oci import ballast, file, image, layer
 from tests.support.waiting import until
 
 PROCESS, FIRECRACKER = RuntimeName.PROCESS, RuntimeName.FIRECRACKER
@@ -22,6 +22,7 @@ MIB = 1 << 20
 
 
 def of_a_mebibyte(word):
+    """It is small once compressed, so it shares nothing."""
     return image(layer(file("word", word), file("bin/sh", bytes(MIB))))
 
 
@@ -89,16 +90,6 @@ async def test_a_wrong_name_for_a_digest_does_not_fail_the_right_one(node, regis
     assert (wrong.problem.reason, outcome) == ("ImageNotFound", None)
 
 
-async def test_a_layer_that_images_share_is_downloaded_once(node, registry):
-    shared = layer(file("shared", "by both"), compression="zstd")
-    for word in ("one", "two"):
-        async with node() as images:
-            reference = registry.push(f"sharing/{word}:1", image(shared, layer(file("word", word))))
-            async with images.using(reference, PROCESS) as found:
-                assert (found.root / "shared").read_text() == "by both"
-    assert registry.downloads(shared) == 1
-
-
 @pytest.mark.parametrize("runtime", RuntimeName)
 async def test_the_least_recently_used_goes_but_never_one_in_use(node, registry, tmp_path, runtime):
     a, b, c, d = (registry.push(f"lru:{word}", of_a_mebibyte(word)) for word in "abcd")
@@ -130,9 +121,7 @@ async def test_a_damaged_entry_or_a_tree_from_before_a_reboot_is_fetched_again(n
             await images.fetch(reference, runtime)
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     for record in tmp_path.glob("images/v1/*/entry.json"):
-        record.write_text(
-            record.read_text().replace(boot, "another") if "layer" not in record.parent.name else ""
-        )
+        record.write_text(record.read_text().replace(boot, "another"))
     async with node() as images:
         assert (images.ready(PROCESS), images.ready(FIRECRACKER)) == ([], digests(reference))
         async with images.using(reference, PROCESS) as found:
@@ -187,7 +176,8 @@ async def killed_agents(tmp_path, host, *names):
 
 @pytest.mark.slow
 async def test_an_agent_may_be_killed_before_any_step_that_changes_the_cache(node, registry, tmp_path):
-    words = {registry.push(f"killed:{word}", of_a_mebibyte(word)): word for word in ("first", "second")}
+    layers = {word: layer(file("word", word), file("bin/sh"), ballast(word)) for word in ("first", "second")}
+    words = {registry.push(f"killed:{word}", image(each)): word for word, each in layers.items()}
     async with killed_agents(tmp_path, registry.host, *words) as agents:
         for step in range(1, 100):
             agents.stdin.write(b"%d\n" % step)
@@ -195,9 +185,9 @@ async def test_an_agent_may_be_killed_before_any_step_that_changes_the_cache(nod
             async with node(insecure_registries=()) as images:
                 for name, word in words.items():
                     if digests(name)[0] in images.ready(PROCESS):
-                        async with images.using(name, PROCESS) as found:
-                            assert (found.root / "word").read_text() == word
-                            assert (found.root / ".brink-image").exists()
+                        async with images.unpacked(name) as root:
+                            assert (root / "word").read_text() == word
+                            assert (root / ".brink-image").exists()
             assert [*tmp_path.glob("images/work/*"), *tmp_path.glob("images/trash/*")] == []
             if exit_code == 0:
                 break

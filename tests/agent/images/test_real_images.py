@@ -34,7 +34,7 @@ from tests.support.guests import *
 
 async def main(converted, name, task):
     with tempfile.TemporaryDirectory() as state:
-        shutil.copytree(converted, Path(state, "images/v1", Path(converted).name))
+        shutil.copytree(converted, Path(state, "images/v1"))
         async with FIRECRACKER.tidy_manager(Path(state)) as manager:
             sandbox = FIRECRACKER.sandbox(image=name, memory="256Mi")
             print(await output(await manager.launch(sandbox, slot_on(FIRST_CPU), TESTS), task))
@@ -80,7 +80,9 @@ async def test_they_work_in_a_microvm_too(node, debian, pytestconfig):
     """Converted out here, since an image of this size takes minutes under emulation."""
     lab, _ = shared_lab(pytestconfig)
     async with node() as images, images.using(debian, RuntimeName.FIRECRACKER) as found:
-        converted = shutil.move(found.root.parent, lab.share)
+        converted = lab.share / "converted"
+        for each in (found.root, *found.lowers):
+            shutil.copytree(each.parent, converted / each.parent.name)
     try:
         assert run_python(lab, "-c", ON_FIRECRACKER, converted, debian, TASK).splitlines() == ANSWERS
     finally:

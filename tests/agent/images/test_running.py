@@ -11,12 +11,13 @@ import pytest_asyncio
 from brink.downloads.programs import fetch
 from brink.resources.sandbox import RuntimeName
 from brink.tools import programs
+from brink_agent.images.layers import MAX_SHARED
 from brink_agent.images.settings import ImageSettings
 from brink_agent.vsock import Command, GuestConnection, files, shell
 from tests.support import guests as support
 from tests.support import oci
 from tests.support.guests import FIRST_CPU, output, run, slot_on
-from tests.support.oci import entry, file, hard_link, image, layer, symlink
+from tests.support.oci import ballast, entry, file, hard_link, image, layer, symlink
 from tests.support.waiting import PATIENCE_S
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -33,7 +34,7 @@ def task_image():
     lower = layer(
         file("etc/passwd", "root:x:0:0::/root:/bin/sh\ndev:x:1000:100::/home/dev:/bin/sh\n"),
         file("etc/group", "users:x:100:\nwheel:x:10:dev\n"),
-        *(file(f"data/{name}") for name in ("stays", "goes", "replaced/old")),
+        *(file(f"data/{name}") for name in ("stays", "goes", "goes-early", "replaced/old")),
         file("secret", "root's", mode=0o600),
         file("owned", "dev's", uid=1000, gid=100, mode=0o600),
         hard_link("twin", "owned"),
@@ -43,13 +44,15 @@ def task_image():
         entry("pipe", tarfile.FIFOTYPE),
         compression=None,
     )
+    # Four disks under Firecracker, with a whiteout both in a shared layer and in the image's own.
+    middle = layer(file("data/.wh.goes-early"), ballast("middle"))
     upper = layer(
         *(file("data/.wh.goes"), file("data/replaced/.wh..wh..opq"), file("data/replaced/new")),
         file("opt/tools/greet", '#!/bin/sh\necho "$GREETING"', mode=0o755),
         compression="zstd",
     )
     env = ["PATH=/opt/tools:/bin", "GREETING=hello, $USER"]
-    return image(busybox, lower, upper, Env=env, WorkingDir="/srv/app", User="dev")
+    return image(busybox, lower, middle, upper, Env=env, WorkingDir="/srv/app", User="dev")
 
 
 def awkward_image():
@@ -171,6 +174,12 @@ async def test_the_hostname_resolves_and_nothing_of_the_host_is_open(guest):
     assert names.splitlines() == [guest.id, guest.id, f"127.0.1.1 {guest.id}"]
     assert (await output(guest, "exec ls /proc/self/fd")).split() == ["0", "1", "2", "3"]
     await output(guest, "touch /dev/shm/mine /tmp/mine")
+
+
+async def test_an_image_of_more_large_layers_than_a_microvm_has_disks_has_them_all(launch):
+    layers = [layer(ballast(str(n)), file("last", str(n)), compression=None) for n in range(MAX_SHARED + 1)]
+    guest = await launch(image(oci.busybox_layer(compression=None), *layers), snapshot=False)
+    assert await output(guest, "ls /ballast-* | wc -l; cat /last") == f"{MAX_SHARED + 1}\n{MAX_SHARED}"
 
 
 async def test_an_image_of_one_program_runs_lists_strings_and_shells(launch):

@@ -9,7 +9,7 @@ import pytest
 from brink.resources.sandbox import RuntimeName
 from brink_agent.errors import LaunchFailed
 from brink_agent.images import child
-from tests.support.oci import entry, file, folder, hard_link, image, layer, symlink
+from tests.support.oci import ballast, entry, file, folder, hard_link, image, layer, symlink
 
 PROCESS = RuntimeName.PROCESS
 
@@ -42,12 +42,13 @@ def state_of(outside):
     return {path: (it.st_mode, it.st_nlink, it.st_size, it.st_ctime_ns) for path, it in statuses.items()}
 
 
+@pytest.mark.parametrize("base", [[], [[ballast("base")]]], ids=["alone", "on a shared layer"])
 @pytest.mark.parametrize("way", escapes(Path("unused")))
-async def test_nothing_outside_the_tree_changes(node, registry, tmp_path, way):
+async def test_nothing_outside_the_tree_changes(node, registry, tmp_path, way, base):
     (outside := tmp_path / "outside").mkdir()
     (outside / "kept").write_text("mine")
     layers, config = escapes(outside)[way]
-    reference = registry.push(f"escape:{way}", image(*(layer(*each) for each in layers), **config))
+    reference = registry.push(f"escape:{way}", image(*(layer(*each) for each in base + layers), **config))
     before = state_of(outside)
     async with node() as images:
         try:

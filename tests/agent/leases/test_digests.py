@@ -1,9 +1,9 @@
-from brink.resources.image import ResolvedImage
+from brink.api.holds import LayeredImage
 from brink_agent.leases.digests import TagDigests
 
 
 def pin(name, second):
-    return ResolvedImage(
+    return LayeredImage(
         name=name,
         digest=f"sha256:{second:064}",
         architectures=["amd64"],

@@ -11,11 +11,10 @@ from functools import partial
 
 import pytest
 
-from brink.api.holds import HoldRequest
+from brink.api.holds import HoldRequest, LayeredImage
 from brink.api.leases import ForkRequest, Terms
 from brink.errors import BadInput, BrinkError, SandboxCrashed, SandboxLost
 from brink.resources.host import Allowance
-from brink.resources.image import ResolvedImage
 from brink.resources.node import PoolOrder
 from brink.resources.sandbox import Placement
 from brink.resources.tuning import LearnedSize, TuningOrder
@@ -198,7 +197,7 @@ async def test_a_cancelled_hold_frees_its_slots(agent):
 async def test_the_agent_itself_refuses_an_image_that_is_not_allowed_or_not_there(agent):
     async with agent(order(warm=0, allowed_images=["tasks/*"])) as node:
         for name, refusal in (("other/a:1", "allowedImages"), ("tasks/a:1", "does not have")):
-            image = ResolvedImage(name=name, digest=f"sha256:{'a' * 64}", architectures=[], resolved_at="")
+            image = LayeredImage(name=name, digest=f"sha256:{'a' * 64}", architectures=[], resolved_at="")
             with pytest.raises(Refused, match=refusal):
                 await node.holds.place(
                     "h", HoldRequest(pool_uid="pool", count=1, wait_seconds=9, image=image)

@@ -61,8 +61,10 @@ async def test_a_busy_guest_either_runs_or_waits_and_a_sleeping_one_does_neither
         guests = [await manager.launch(sandbox, slot, TESTS) for _ in WORK]
         found = await together(shares_of_time(*each, 4) for each in zip(guests, WORK.values(), strict=True))
     print(shares := dict(zip(WORK, found, strict=True)))
-    assert sum(shares.pop("asleep")) < 0.25
+    assert sum(shares.pop("asleep")) < 0.25 * vcpus
     for name, (ran, waited) in shares.items():
-        at_once = vcpus if "each other" in name else 1
-        assert ran / at_once + waited == pytest.approx(1, abs=0.2), name
+        # A shell and its child overlap for a part of the time, if there are two vCPUs for them.
+        least, most = (vcpus if "each other" in name else 1), (1 if name == "one process" else vcpus)
+        assert ran / least + waited > 0.8, name
+        assert ran / most + waited < 1.2, name
         assert waited > 0.1, name
