@@ -1,8 +1,10 @@
 """What the servers of the API share: reading a request, answering it, and listening."""
 
+import asyncio
 import contextlib
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import TypeVar
 
 from aiohttp import web
@@ -54,15 +56,27 @@ async def failures_as_json(request: web.Request, handler: Handler) -> web.Stream
 
 @contextlib.asynccontextmanager
 async def serving(
-    app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None
+    app: web.Application,
+    host: str,
+    port: int,
+    tls: ssl.SSLContext | None = None,
+    before: Callable[[web.Server], asyncio.Protocol] | None = None,
 ) -> AsyncIterator[None]:
-    """Serves the application for as long as the block. A handler is cancelled when its caller hangs up."""
+    """Serves the application for as long as the block. A handler is cancelled when its caller hangs up.
+
+    `before` makes a protocol that has each connection first, and may pass it on to the server that it is given.
+    """
     runner = web.AppRunner(
         app, access_log=None, handler_cancellation=True, shutdown_timeout=1, auto_decompress=False
     )
     await runner.setup()
+    assert runner.server
+    factory = partial(before, runner.server) if before else runner.server
     try:
-        await web.TCPSite(runner, host or None, port, ssl_context=tls, backlog=_BACKLOG).start()
-        yield
+        listener = await asyncio.get_running_loop().create_server(
+            factory, host or None, port, ssl=tls, backlog=_BACKLOG
+        )
+        with contextlib.closing(listener):
+            yield
     finally:
         await runner.cleanup()

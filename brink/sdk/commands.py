@@ -18,6 +18,8 @@ from brink.sdk.connection import Connection, Dropped, Request
 from brink.sdk.endpoint import decoded, read_body
 
 _MOST_ACKNOWLEDGED = 128
+_MOST_QUICK_BYTES = 12 << 10
+"""So that the whole request is one record of TLS."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +102,7 @@ class Commands:
     async def run(self, body: bytes) -> ExecResult:
         name = new_name()
         request = self.request(name, body)
+        request.is_quick = len(body) <= _MOST_QUICK_BYTES
         try:
             answer = await self.channel.send(request, read_body, long_running=True)
         except BaseException:

@@ -59,6 +59,8 @@ class Request:
     """If given, silence is no failure unless this raises."""
     descriptor_share: float = CALL_SHARE
     may_have_arrived: bool = False
+    is_quick: bool = False
+    """A short command that is not streamed. A worker serves those faster, on connections that carry no others."""
 
 
 class Connection:

@@ -24,7 +24,7 @@ class Node:
     def __init__(self, name: str, url: str, server_name: str, authority: str, gateway: Endpoint) -> None:
         self.name = name
         self.url = url
-        self.endpoints: dict[str, Endpoint] = {}
+        self.endpoints: dict[tuple[str, bool], Endpoint] = {}
         self.unrenewed_since: float | None = None
         """When the first of the renewals that have failed in a row began."""
         self._server_name = server_name
@@ -43,17 +43,17 @@ class Node:
         restarting = now - self._refused_at <= ttl_seconds and now - since <= RESTART_SECONDS
         return now - since > ttl_seconds and not restarting
 
-    def endpoint(self, url: str) -> Endpoint:
+    def endpoint(self, url: str, is_quick: bool = False) -> Endpoint:
         """Returns where requests for one of this node's URLs go now."""
         if time.monotonic() < self._relay_until:
             return self._gateway
-        return self.endpoints.get(url) or self.endpoints.setdefault(
-            url, Endpoint(url, self._tls, self._server_name, _CONNECT_SECONDS)
+        return self.endpoints.get((url, is_quick)) or self.endpoints.setdefault(
+            (url, is_quick), Endpoint(url, self._tls, self._server_name, _CONNECT_SECONDS)
         )
 
     async def open(self, url: str, request: Request) -> Connection:
         """Makes one attempt at a request, through the gateway if no connection to the node can be made."""
-        endpoint = self.endpoint(url)
+        endpoint = self.endpoint(url, request.is_quick and not request.may_have_arrived)
         try:
             answer = await endpoint.open(request)
         except OutOfDescriptors:

@@ -50,7 +50,7 @@ class Worker(WorkerSetup):
             self._server.add(SandboxService(sessions))
             api = SandboxApi(sessions, token_key)
             application = api.application(InsideApi(sessions, api.holders, token_key).routes())
-            self._serving = partial(serving, application, tls=self._tls)
+            self._serving = partial(serving, application, tls=self._tls, before=api.new_connection)
             gc.freeze()
 
     async def load_certificate(self, certificate: Path, key: Path) -> None:

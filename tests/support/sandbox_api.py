@@ -134,7 +134,8 @@ async def _worker(manager, session, spool_dir, budgets):
     (port,) = free_ports(1)
     with session_registry(spool_dir, budgets) as sessions:
         worker = ServedWorker(manager, session, f"http://127.0.0.1:{port}", sessions, budgets)
-        async with serving(SandboxApi(sessions, KEY).application(), "127.0.0.1", port):
+        api = SandboxApi(sessions, KEY)
+        async with serving(api.application(), "127.0.0.1", port, before=api.new_connection):
             try:
                 yield worker
             finally:

@@ -18,6 +18,7 @@ from brink_agent.sessions.session import SandboxSession
 from brink_agent.vsock.protocol import MAX_BODY_BYTES
 
 _MAX_REQUEST_BYTES = MAX_STDIN_BYTES * 4 // 3 + 8 * MAX_BODY_BYTES
+_JSON = {"Content-Type": "application/json"}
 _OFFSETS = re.compile("([0-9]{1,8}), ?([0-9]{1,8})")
 
 
@@ -40,9 +41,12 @@ async def put_command(session: SandboxSession, request: web.Request) -> web.Stre
     del asked, body
     finished = await running
     if finished.is_small:
-        return responses.at_once(finished)
+        return web.Response(body=responses.whole(finished), headers=_JSON)
     with commands.reading(finished):
-        return await responses.in_pieces(request, finished)
+        await (response := web.StreamResponse(headers=_JSON)).prepare(request)
+        async for piece in responses.pieces(finished):
+            await response.write(piece)
+    return response
 
 
 async def delete_command(session: SandboxSession, request: web.Request) -> web.StreamResponse:

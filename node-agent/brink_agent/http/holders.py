@@ -4,8 +4,7 @@ import asyncio
 import hmac
 from dataclasses import dataclass, field
 from functools import partial
-
-from aiohttp import web
+from typing import Protocol
 
 from brink.api.tokens import SandboxToken
 from brink.errors import Unauthorized
@@ -16,6 +15,11 @@ HANG_UP_SECONDS = 2
 """How long the requests to a sandbox that has ended get to say so, before their connections are cut."""
 
 
+class Connected(Protocol):
+    @property
+    def transport(self) -> asyncio.Transport | None: ...
+
+
 @dataclass(slots=True)
 class Holder:
     """The holder of one sandbox, as HTTP sees it."""
@@ -23,7 +27,7 @@ class Holder:
     session: SandboxSession
     token: str = ""
     """The one that was last verified, which spares the next request a signature."""
-    requests: dict[int, web.Request] = field(default_factory=dict)
+    requests: dict[int, Connected] = field(default_factory=dict)
     """Those under way."""
 
     def hang_up(self) -> None:

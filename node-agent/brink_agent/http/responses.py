@@ -1,16 +1,16 @@
 """Puts a command's outcome on the wire. Large output goes in pieces, so that encoding it stalls nobody."""
 
-import base64
-
-from aiohttp import web
+from binascii import b2a_base64
+from collections.abc import AsyncIterator
+from functools import partial
 
 from brink.api.commands import CommandResponse
 from brink_agent.sessions.results import FinishedCommand
 from brink_agent.vsock.protocol import STDERR, STDOUT
 
 _FIELDS = {STDOUT: b"stdout", STDERR: b"stderr"}
-_JSON = {"Content-Type": "application/json"}
 _BOOLEANS = (b"false", b"true")
+_base64 = partial(b2a_base64, newline=False)
 
 
 def summary(finished: FinishedCommand) -> CommandResponse:
@@ -25,30 +25,26 @@ def summary(finished: FinishedCommand) -> CommandResponse:
     )
 
 
-def at_once(finished: FinishedCommand) -> web.Response:
-    """Answers with the CommandResponse of a command whose output `is_small`."""
-    stdout, stderr = base64.b64encode(finished.stdout.in_memory), base64.b64encode(finished.stderr.in_memory)
-    body = b'%b,"stdout":"%b","stderr":"%b"}' % (_opening(finished), stdout, stderr)
-    return web.Response(body=body, headers=_JSON)
+def whole(finished: FinishedCommand) -> bytes:
+    """Returns the CommandResponse of a command whose output `is_small`."""
+    stdout, stderr = _base64(finished.stdout.in_memory), _base64(finished.stderr.in_memory)
+    return b'%b,"stdout":"%b","stderr":"%b"}' % (_opening(finished), stdout, stderr)
 
 
-async def in_pieces(request: web.Request, finished: FinishedCommand) -> web.StreamResponse:
-    """Answers with a CommandResponse of any size."""
-    response = web.StreamResponse(headers=_JSON)
-    await response.prepare(request)
-    await response.write(_opening(finished))
+async def pieces(finished: FinishedCommand) -> AsyncIterator[bytes]:
+    """Yields a CommandResponse of any size."""
+    yield _opening(finished)
     for stream, output in ((STDOUT, finished.stdout), (STDERR, finished.stderr)):
-        await response.write(b',"%b":"' % _FIELDS[stream])
+        yield b',"%b":"' % _FIELDS[stream]
         async for piece in output.pieces():
-            await response.write(base64.b64encode(piece))
-        await response.write(b'"')
-    await response.write(b"}")
-    return response
+            yield _base64(piece)
+        yield b'"'
+    yield b"}"
 
 
 def output_line(stream: int, chunk: bytes) -> bytes:
     """Encodes a chunk of stdout or stderr as a CommandEvent, on a line of its own."""
-    return b'{"%b":"%b"}\n' % (_FIELDS[stream], base64.b64encode(chunk))
+    return b'{"%b":"%b"}\n' % (_FIELDS[stream], _base64(chunk))
 
 
 def _opening(finished: FinishedCommand) -> bytes:

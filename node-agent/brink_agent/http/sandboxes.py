@@ -14,6 +14,7 @@ from brink.api.tokens import SandboxToken
 from brink.errors import BadInput, BrinkError
 from brink_agent.http import commands, files, ports, terminal
 from brink_agent.http.holders import Holders
+from brink_agent.http.quick import QuickConnection
 from brink_agent.sessions.registry import SessionRegistry
 from brink_agent.sessions.session import SandboxSession
 
@@ -64,6 +65,9 @@ class SandboxApi:
         for method, path, route in _ROUTES:
             app.router.add_route(method, path, self._handler(route))
         return app
+
+    def new_connection(self, general: web.Server) -> QuickConnection:
+        return QuickConnection(self._sessions, self.holders, general)
 
     def _handler(self, route: _Route) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from brink.api.commands import CommandRequest
@@ -14,15 +15,15 @@ from brink.api.usage import MAX_COMMAND_LENGTH
 from brink.errors import BadInput, BrinkError
 from brink_agent.sessions.counters import Counters
 from brink_agent.sessions.errors import REFUSALS, public_error, public_errors
-from brink_agent.sessions.history import CommandHistory, NamedCommand, stream_gone
+from brink_agent.sessions.gatherer import Gathered, Gatherer
+from brink_agent.sessions.history import CommandHistory, NamedCommand, Outcome, stream_gone
 from brink_agent.sessions.memory import OVERHEAD_BYTES, STREAM_BYTES, ByteAllowance, Claim
 from brink_agent.sessions.recorder import RecordedStep, SandboxRecording
 from brink_agent.sessions.results import CommandOutput, FinishedCommand
 from brink_agent.sessions.shells import Shells
-from brink_agent.sessions.spool import Spool
 from brink_agent.sessions.users import env_and_user
 from brink_agent.vsock import Command, CommandResult, GuestConnection, shell
-from brink_agent.vsock.protocol import MAX_COMMANDS, STDERR, STDOUT
+from brink_agent.vsock.protocol import MAX_COMMANDS
 
 RESUME_SECONDS = 60
 """How long a streamed command waits for a caller who has left."""
@@ -46,13 +47,24 @@ class Commands:
     _spool_dir: Path
     _counters: Counters
 
+    def start(
+        self, name: str, request: CommandRequest, size_bytes: int, on_outcome: Callable[[Outcome], None]
+    ) -> bool:
+        """Does as `run` at less cost, if the name is new. Else it returns False, and has done nothing."""
+        if self._history.find(name, retry=False):
+            return False
+        named = self._begin(name, request, _fingerprint(request))
+        named.on_outcome = on_outcome
+        self._gather(named, request, size_bytes)
+        return True
+
     async def run(
         self, name: str, request: CommandRequest, *, retry: bool = False, size_bytes: int = 0
     ) -> FinishedCommand:
         """Runs a command to its end, and gathers its output. Cancelling the call leaves the command running."""
         named, is_new = await self._find_or_begin(name, request, retry)
         if is_new:
-            named.task = asyncio.create_task(self._gather(named, request, size_bytes))
+            self._gather(named, request, size_bytes)
         del request  # Its stdin is charged only for as long as the command runs.
         return await named.finished()
 
@@ -125,38 +137,72 @@ class Commands:
             named = history.find(name, retry=False)
         if named and not (named.streamed and self._guest.holds(name)):
             return named, False
-        if len(history.running) >= MAX_COMMANDS:
-            raise Busy(f"A sandbox runs at most {MAX_COMMANDS} commands at once. Wait for one to end.")
-        named = history.begin(name, fingerprint)
-        words = [request.script] if request.script else (request.argv or [])[:MAX_COMMAND_LENGTH]
-        named.text = " ".join(word[:MAX_COMMAND_LENGTH] for word in words)[:MAX_COMMAND_LENGTH]
-        return named, True
+        return self._begin(name, request, fingerprint), True
 
-    async def _gather(self, named: NamedCommand, request: CommandRequest, size_bytes: int) -> None:
-        guest, spools = self._guest, {STDOUT: Spool(), STDERR: Spool()}
+    def _begin(self, name: str, request: CommandRequest, fingerprint: int) -> NamedCommand:
+        if len(self._history.running) >= MAX_COMMANDS:
+            raise Busy(f"A sandbox runs at most {MAX_COMMANDS} commands at once. Wait for one to end.")
+        named = self._history.begin(name, fingerprint)
+        words = [request.script] if request.script else (request.argv or [])[:MAX_COMMAND_LENGTH]
+        named.text = " ".join([word[:MAX_COMMAND_LENGTH] for word in words])[:MAX_COMMAND_LENGTH]
+        return named
+
+    def _gather(self, named: NamedCommand, request: CommandRequest, size_bytes: int) -> None:
+        """Starts a command, and sees to its outcome. Most have nothing to wait for first, and so take no task."""
+        if (
+            request.shell
+            or request.user
+            or self._recording.is_on
+            or self._guest.on_cpu is not contextlib.nullcontext
+        ):
+            named.task = asyncio.create_task(self._gather_in_turn(named, request, size_bytes))
+            return
+        in_memory = self._buffers.claim()
         try:
-            with (
-                self._buffers.claim(_charge(request, size_bytes)) as in_memory,
-                Claim(self._spooled) as on_disk,
-            ):
-                async with self._turn(named, request), self._step(request) as step, guest.on_cpu():
-                    command = await self._command(request)
-                    self._note_start(named)
-                    async with guest.stream(command, name=named.name) as output:
-                        named.call = output
-                        step.runs(command)
-                        async for stream, chunk in output:
-                            if not spools[stream].keep(chunk, in_memory):
-                                await spools[stream].write(chunk, on_disk, self._spool_dir)
-                        result = step.ended(self._shells.checked(request.shell, await output.result()))
-        except REFUSALS as refusal:
-            self._withdraw(named, refusal)
-        except BrinkError as error:
-            self._history.finish(named, public_error(error))
-        else:
-            self._history.finish(
-                named, FinishedCommand(result, self._note_end(named, result), *spools.values())
+            in_memory.need(_charge(request, size_bytes))
+            self._send(
+                named, _own_process(request, request.env, None), in_memory, partial(self._finish, named)
             )
+        except BrinkError as error:
+            in_memory.release()
+            self._finish(named, error)
+
+    async def _gather_in_turn(self, named: NamedCommand, request: CommandRequest, size_bytes: int) -> None:
+        ended: asyncio.Future[Gathered | BrinkError] = asyncio.get_running_loop().create_future()
+        try:
+            with self._buffers.claim(_charge(request, size_bytes)) as in_memory:
+                async with self._turn(named, request), self._step(request) as step, self._guest.on_cpu():
+                    self._send(named, command := await self._command(request), in_memory, ended.set_result)
+                    step.runs(command)
+                    if isinstance(gathered := await asyncio.shield(ended), BrinkError):
+                        raise gathered
+                    result = step.ended(self._shells.checked(request.shell, gathered[0]))
+        except BrinkError as error:
+            self._finish(named, error)
+        else:
+            self._finish(named, (result, *gathered[1:]))
+
+    def _send(
+        self,
+        named: NamedCommand,
+        command: Command,
+        in_memory: Claim,
+        on_end: Callable[[Gathered | BrinkError], None],
+    ) -> None:
+        self._note_start(named)
+        named.call = call = self._guest.start_stream(command, named.name)
+        Gatherer(call, in_memory, Claim(self._spooled), self._spool_dir, on_end)
+
+    def _finish(self, named: NamedCommand, gathered: Gathered | BrinkError) -> None:
+        if isinstance(gathered, tuple):
+            result, stdout, stderr = gathered
+            self._history.finish(
+                named, FinishedCommand(result, self._note_end(named, result), stdout, stderr)
+            )
+        elif isinstance(gathered, REFUSALS):
+            self._withdraw(named, gathered)
+        else:
+            self._history.finish(named, public_error(gathered))
 
     @contextlib.asynccontextmanager
     async def _stream(
@@ -205,12 +251,12 @@ class Commands:
         )
 
     async def _command(self, request: CommandRequest) -> Command:
-        script, timeout_seconds = request.script or "", request.timeout_seconds
         if request.shell:
-            return shell.run_in_shell(request.shell, script, timeout_seconds, request.max_output_bytes)
-        env, user = await env_and_user(self._guest, request)
-        argv = request.argv or ("/bin/sh", "-c", script)
-        return Command(argv, env, request.cwd, request.stdin, timeout_seconds, request.max_output_bytes, user)
+            script = request.script or ""
+            return shell.run_in_shell(
+                request.shell, script, request.timeout_seconds, request.max_output_bytes
+            )
+        return _own_process(request, *await env_and_user(self._guest, request))
 
     def _note_start(self, named: NamedCommand) -> None:
         # Nothing may be awaited between this and the start, or a command that is resumed might run twice.
@@ -233,6 +279,13 @@ class Commands:
         if not self._guest.holds(named.name):
             self._guest.acknowledge(named.name)
         self._history.withdraw(named, public_error(refusal))
+
+
+def _own_process(request: CommandRequest, env: Mapping[str, str], user: tuple[int, int] | None) -> Command:
+    argv = request.argv or ("/bin/sh", "-c", request.script or "")
+    return Command(
+        argv, env, request.cwd, request.stdin, request.timeout_seconds, request.max_output_bytes, user
+    )
 
 
 def _fingerprint(request: CommandRequest) -> int:

@@ -4,6 +4,7 @@ A name is running, then has a kept outcome, then is only remembered, and at last
 """
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from brink.errors import BrinkError, SandboxLost
@@ -38,6 +39,7 @@ class NamedCommand:
         self.ended_at: float | None = None
         self.expiry: asyncio.TimerHandle | None = None
         """Kills a streamed command whose caller does not come back."""
+        self.on_outcome: Callable[[Outcome], None] | None = None
         self._outcome = outcome
         self._waiters: list[asyncio.Future[None]] = []
 
@@ -66,6 +68,9 @@ class NamedCommand:
         for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_result(None)
+        if on_outcome := self.on_outcome:
+            self.on_outcome = None
+            on_outcome(self._outcome)
 
 
 @dataclass(slots=True)

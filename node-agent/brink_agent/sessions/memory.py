@@ -98,7 +98,12 @@ class Claim:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._allowance.add(-self._bytes)
+        self.release()
+
+    def release(self) -> None:
+        if self._bytes:
+            self._allowance.add(-self._bytes)
+            self._bytes = 0
 
     def add(self, count: int) -> None:
         """Adds bytes that are held already, so that refusing would not help."""

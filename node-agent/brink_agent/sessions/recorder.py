@@ -37,6 +37,10 @@ class SandboxRecording:
                 self._recorders = tuple(each for each in self._recorders if each is not recorder)
                 recorder.drop(Drop.OVERRUN)  # A step that is still under way must not add to the claim.
 
+    @property
+    def is_on(self) -> bool:
+        return bool(self._recorders)
+
     def step(
         self, fields: Callable[[], dict[str, Any]], request: ShellRequest | None = None
     ) -> "RecordedStep":

@@ -8,7 +8,7 @@ from brink_agent.vsock import CommandResult
 from brink_agent.vsock.protocol import STDERR, STDOUT
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class FinishedCommand:
     """How a command ended. Its output is in the spools, unless it was streamed, and never in `result`."""
 

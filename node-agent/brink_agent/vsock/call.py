@@ -19,25 +19,25 @@ class Call:
     ) -> None:
         self.state = state
         self._send = send
-        self._outcome: CommandResult | Exception | None = None
+        self.outcome: CommandResult | Exception | None = None
         self._seconds_left = timeout_seconds or math.inf
         self._waiter: asyncio.Future[None] | None = None
 
     @property
     def awaited(self) -> bool:
         """Whether it has no outcome yet, and its caller has not left."""
-        return self._outcome is None
+        return self.outcome is None
 
     async def result(self) -> CommandResult:
         """Waits for the end, for one caller at a time. Cancelling kills the command and all that descends from it."""
         try:
-            while self._outcome is None:
+            while self.outcome is None:
                 await self._wait()
         finally:
             self.leave()
-        if isinstance(self._outcome, Exception):
-            raise self._outcome
-        return self._outcome
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome
 
     def kill(self) -> None:
         """Kills the command. The result still comes, with the output so far."""
@@ -54,7 +54,7 @@ class Call:
     def settle(self, outcome: CommandResult | Exception) -> None:
         """Sets the outcome, unless there is one, and wakes the caller."""
         if self.awaited:
-            self._outcome = outcome
+            self.outcome = outcome
             self._wake()
 
     def age(self, seconds: float) -> float:
@@ -79,24 +79,32 @@ class Call:
 class Stream(Call):
     """Yields (STDOUT or STDERR, bytes), and then has its `result`. The command waits for a slow reader."""
 
+    on_news: Callable[[], None] | None = None
+    """For a reader that has no task. It is called when there is output to `take`, or an `outcome`."""
     _order = (STDOUT, STDERR)
     _stdin_wanted: asyncio.Event | None = None
 
     def __aiter__(self) -> Self:
         return self
 
+    def take(self) -> tuple[int, bytes] | None:
+        """Returns some output, if any has come."""
+        for stream in self._order:
+            chunk, credit = self.state.consume(stream)
+            if chunk:
+                if credit and self.awaited:
+                    self._send(credit)
+                self._order = (STDERR, STDOUT) if stream == STDOUT else (STDOUT, STDERR)
+                return stream, chunk
+        return None
+
     async def __anext__(self) -> tuple[int, bytes]:
         while True:
-            for stream in self._order:
-                chunk, credit = self.state.consume(stream)
-                if chunk:
-                    if credit and self.awaited:
-                        self._send(credit)
-                    self._order = (STDERR, STDOUT) if stream == STDOUT else (STDOUT, STDERR)
-                    return stream, chunk
-            if isinstance(self._outcome, Exception):
-                raise self._outcome
-            if self._outcome:
+            if output := self.take():
+                return output
+            if isinstance(self.outcome, Exception):
+                raise self.outcome
+            if self.outcome:
                 raise StopAsyncIteration
             await self._wait()
 
@@ -124,3 +132,5 @@ class Stream(Call):
         super()._wake()
         if self._stdin_wanted:
             self._stdin_wanted.set()
+        if self.on_news:
+            self.on_news()

@@ -1,4 +1,7 @@
-"""What a guest is asked to run, and what came of it."""
+"""What a guest is asked to run, and what came of it.
+
+Nobody changes these, but freezing them would slow each command.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +9,7 @@ from dataclasses import dataclass, field
 ROOT = (0, 0)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Command:
     """A program to run in a guest, with its input and its limits."""
 
@@ -23,7 +26,7 @@ class Command:
     """A uid and a gid; by default the image's USER."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CommandResult:
     """How a command ended, with its output unless that was streamed."""
 

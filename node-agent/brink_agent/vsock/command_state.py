@@ -93,7 +93,8 @@ class CommandState:
 
     def consume(self, stream: int) -> tuple[bytes, bytes]:
         """Returns the output that has come since the last call, and the credit that it earns."""
-        output = self._outputs[stream]
+        if not (output := self._outputs[stream]).kept:
+            return b"", b""
         chunk = bytes(output.kept)
         output.kept.clear()
         return chunk, self._credit(stream, output.received)

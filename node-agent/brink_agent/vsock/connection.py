@@ -148,6 +148,15 @@ class GuestConnection:
         self._begin(call)
         return call
 
+    def start_stream(
+        self, command: Command, name: str | None, more_stdin: bool = False, offsets: tuple[int, int] = (0, 0)
+    ) -> Stream:
+        """Begins what `stream` does. The caller must `leave` it."""
+        command_id = durable_id(name) if name else self._next_id
+        state = CommandState(command_id, command, paced=True, more_stdin=more_stdin, offsets=offsets)
+        self._begin(stream := Stream(state, self._send, command.timeout_seconds))
+        return stream
+
     @contextlib.asynccontextmanager
     async def stream(
         self,
@@ -164,11 +173,7 @@ class GuestConnection:
         Leaving early kills it or, without `kill`, cuts its input short. With `open_stdin`, only leaving ends its input.
         With a `name`, the daemon keeps the command until it is acknowledged.
         """
-        command_id = durable_id(name) if name else self._next_id
-        more_stdin = open_stdin or stdin is not None
-        state = CommandState(command_id, command, paced=True, more_stdin=more_stdin, offsets=offsets)
-        stream = Stream(state, self._send, command.timeout_seconds)
-        self._begin(stream)
+        stream = self.start_stream(command, name, open_stdin or stdin is not None, offsets)
         feeding = None if stdin is None else self._loop.create_task(stream.feed(stdin, kill=kill))
         try:
             yield stream
@@ -280,17 +285,17 @@ class GuestConnection:
     def _finish(self, frame: protocol.Exit, call: Call) -> None:
         del self._calls[frame.id]
         awaited, self._answered_at = call.awaited, time.monotonic()
-        call.settle(call.state.result(frame))
         if frame.id & protocol.DURABLE:
             # One that was given up ended by our kill, which no retry may take for what the command did.
             named, output_bytes = self._named, call.state.output_bytes()
             if frames := named.keep(frame.id, output_bytes) if awaited else named.discard(frame.id):
                 self._send(frames)
-            return
-        self._releases += protocol.release(frame.id)
-        self._unreleased_output_bytes += call.state.output_bytes()
-        if self._unreleased_output_bytes > _MAX_UNRELEASED_OUTPUT_BYTES:
-            self._send(b"")
+        else:
+            self._releases += protocol.release(frame.id)
+            self._unreleased_output_bytes += call.state.output_bytes()
+            if self._unreleased_output_bytes > _MAX_UNRELEASED_OUTPUT_BYTES:
+                self._send(b"")
+        call.settle(call.state.result(frame))
 
     def _resume(self, socket: GuestSocket, welcome: protocol.Welcome) -> None:
         if self._instance not in (None, welcome.instance):
