@@ -42,6 +42,10 @@ class Resources:
     def minus(self, size: "Resources", times: int = 1) -> "Resources":
         return self.plus(size, -times)
 
+    @property
+    def is_overdrawn(self) -> bool:
+        return self.slots < 0 or self.vcpus < 0 or self.memory_bytes < 0 or self.disk_bytes < 0
+
     def room_for(self, size: "Resources") -> int:
         """How many guests of that size fit in this amount."""
         if self.slots < 0:

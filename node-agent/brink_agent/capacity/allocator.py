@@ -12,8 +12,9 @@ exceeded for a request that could never run within it. Or that would wait for ev
 """
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from operator import attrgetter
 
 from brink.resources.capacity import Resources
@@ -60,6 +61,8 @@ class SlotAllocator:
         self._on_change = on_change
         self._limits: dict[str, AdmissionLimit] = {}
         self._queue: dict[Reservation, None] = {}
+        self._pending = Resources()
+        """What the whole queue lacks."""
         self._reserved = Resources()
         self._occupied = Resources()
         self._indices = Counter[int]()
@@ -91,17 +94,22 @@ class SlotAllocator:
     @property
     def available(self) -> Resources:
         """What a new reservation would be granted at once."""
-        return self._room_beside(self._queue)
+        return self.tuned.minus(self._pending).minus(self._reserved)
 
     @property
     def spare(self) -> Resources:
         """What idle guests could keep, were every granted reservation filled."""
-        return self._room_beside(self.granted())
+        if not (room := self.available).is_overdrawn:
+            return room
+        room = self.tuned.minus(self._reserved)
+        for reservation in self.granted():
+            room = room.minus(reservation.size, reservation.pending)
+        return room
 
     @property
     def limit(self) -> AdmissionLimit | None:
         """The tightest admission limit."""
-        return min(self._limits.values(), key=attrgetter("admits"), default=None)
+        return min(self._limits.values(), key=attrgetter("admits")) if self._limits else None
 
     def set_limit(self, source: str, limit: AdmissionLimit | None) -> bool:
         """Bounds how many slots may be reserved, and returns whether that is news. None lifts the source's limit."""
@@ -117,11 +125,15 @@ class SlotAllocator:
     def reserve(self, size: Resources, count: int, *, warm: bool = False, together: int = 0) -> Reservation:
         """Joins the queue. The caller must `cancel` the reservation, unless it fills it."""
         self._queue[reservation := Reservation(size, count, warm, max(count, together))] = None
+        self._pending = self._pending.plus(size, count)
         self._on_change()
         return reservation
 
     def granted(self) -> Iterator[Reservation]:
         """Yields the head of the queue, as far as it fits. A budget that falls takes grants back."""
+        if not (self._queue and self.available.is_overdrawn):
+            yield from self._queue
+            return
         admitted, tuned, taken = self.admitted, self.tuned, self._reserved
         for reservation in self._queue:
             size, bound = reservation.size, tuned
@@ -137,10 +149,13 @@ class SlotAllocator:
         """Gives up what is still pending. The allocations that were assigned to it stay reserved."""
         if reservation in self._queue:
             del self._queue[reservation]
+            self._pending = self._pending.minus(reservation.size, reservation.pending)
             self._on_change()
 
     def allocate(self, size: Resources, count: int, prefer: Container[int] = ()) -> list[Allocation]:
         """Occupies room for up to `count` guests. The preferred slots go first, then the lowest: the best spread."""
+        if count <= 0:
+            return []
         room = self.budget.minus(self._occupied)
         # Or smaller guests would take each bit that is vacated, and the first in line would never fit.
         if (first := next(self.granted(), None)) and first.size != size:
@@ -153,7 +168,7 @@ class SlotAllocator:
         if self.aim:  # Only the start of the plan is as evenly spread as a plan of that size.
             awaited = sum(each.pending * each.size.slots for each in self.granted())
             slots = min(slots, max(self.aim[0], self._reserved.slots + awaited))
-        vacant = [index for index in range(slots) if index not in self._indices]
+        vacant = list(filterfalse(self._indices.__contains__, range(slots)))
         vacant.sort(key=lambda index: index not in prefer)
         return [self.adopt(index, size) for index in vacant[:count]]
 
@@ -167,6 +182,7 @@ class SlotAllocator:
         assert reservation in self._queue
         assert not allocation.reserved
         self._update(allocation, allocation.size, reserved=True)
+        self._pending = self._pending.minus(reservation.size)
         reservation.pending -= 1
         reservation.assigned += 1
         if not reservation.pending:
@@ -183,18 +199,12 @@ class SlotAllocator:
         """Has the reservations that wait for idle guests follow a change of the pool's size."""
         for reservation in self._queue:
             if reservation.warm:
+                self._pending = self._pending.plus(size.minus(reservation.size), reservation.pending)
                 reservation.size = size
 
     def free(self, allocation: Allocation) -> None:
         """Vacates the slot of a guest of which nothing is left."""
         self._count(allocation, -1)
-
-    def _room_beside(self, reservations: Iterable[Reservation]) -> Resources:
-        """What may still be reserved, once these are filled too."""
-        room = self.tuned
-        for reservation in reservations:
-            room = room.minus(reservation.size, reservation.pending)
-        return room.minus(self._reserved)
 
     def _update(self, allocation: Allocation, size: Resources, reserved: bool) -> None:
         self._count(allocation, -1)

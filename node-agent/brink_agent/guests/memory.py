@@ -98,6 +98,8 @@ class MemoryGauge:
         Past memory.high the kernel slows whoever allocates, and kills nobody. That buys the agent its time.
         """
         wanted = self._bounded_blocks > 0
+        if not (wanted or self._bounded is False or self.cgroup.path.exists()):
+            self._bounded = False  # It has none when it is made.
         if wanted != self._bounded:
             with contextlib.suppress(OSError):  # The cgroup comes with the first guest.
                 self.cgroup.write("memory.high", round(_THROTTLE * self._limit_bytes) if wanted else "max")

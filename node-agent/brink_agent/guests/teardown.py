@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import os
 import shutil
 from collections.abc import Iterable
 
@@ -65,8 +66,9 @@ def _writing_to_console(paths: GuestPaths) -> list[ProcessId | None]:
 async def _kill(processes: Iterable[ProcessId | None], grace_s: float = 0) -> None:
     for process in processes:
         with contextlib.closing(ProcessWatch(process)) as watch:
-            async with at_most(grace_s):
-                await watch.ended.wait()
+            if grace_s:
+                async with at_most(grace_s):
+                    await watch.ended.wait()
             watch.kill()
             await watch.ended.wait()
 
@@ -85,12 +87,8 @@ async def _remove_cgroup(cgroup: Cgroup) -> None:
 def _remove_files(paths: GuestPaths, but: tuple[str, ...]) -> None:
     if not paths.folder.exists():
         return
-    for path in sorted(paths.folder.iterdir(), key=lambda path: path.name == records.FILE):
-        if path.name in but:
-            continue
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+    for entry in sorted(os.scandir(paths.folder), key=lambda entry: entry.name == records.FILE):
+        if entry.name not in but:
+            (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
     if not but:
         paths.folder.rmdir()

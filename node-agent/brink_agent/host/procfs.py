@@ -143,7 +143,8 @@ def _stat(pid: int | str) -> list[str]:
 
 def _read(name: str) -> str:
     try:
-        return (_PROC / name).read_bytes().decode(errors="replace")
+        with open(f"/proc/{name}", "rb", buffering=0) as file:  # noqa: PTH123  # pathlib would double the cost.
+            return file.read().decode(errors="replace")
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return ""
 

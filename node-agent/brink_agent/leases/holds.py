@@ -4,6 +4,7 @@ A hold for another image, size or network is filled with guests that are launche
 """
 
 import asyncio
+import contextlib
 import secrets
 import sys
 import time
@@ -56,6 +57,7 @@ class Holds:
         self._waiting: dict[str, asyncio.Future[str | None]] = {}
         """Holds that wait for warm guests. Each future gets the refusal, or None once its hold is filled."""
         self._ended = Recent[None]()
+        self._last_match: object = None
 
     def slots(self) -> Slots:
         """What the gateway needs to know to choose this node."""
@@ -137,9 +139,10 @@ class Holds:
         while True:
             version, is_first = pool.changed.version, True
             granted = set(pool.allocator.granted())
+            served = pool.order.uid if pool.order and not pool.problem else None
             for hold_id in list(self._waiting):
                 hold = self._holds[hold_id]
-                refusal = self._obstacle(hold.asked.pool_uid)
+                refusal = None if hold.asked.pool_uid == served else self._obstacle(hold.asked.pool_uid)
                 if refusal or hold.reservation not in granted:
                     self._stop_waiting(hold_id, refusal or _NO_ROOM)
                     pool.allocator.cancel(hold.reservation)
@@ -159,7 +162,7 @@ class Holds:
             raise Refused(refusal)
         order, image = self._pool.order, asked.image
         assert order
-        if not _is_same(asked.sandbox, order.sandbox):
+        if not self._is_same(asked.sandbox, order.sandbox):
             raise Refused("the pool's sandbox has changed, and the node has yet to follow")
         if image and not allowed(image.name, order.sandbox.leasable_images):
             raise Refused(f"the pool's allowedImages do not match {image.name}")
@@ -203,9 +206,11 @@ class Holds:
         if filled := self._waiting.pop(hold_id, None):
             filled.set_result(refusal)
 
-
-def _is_same(asked: dict[str, Any] | None, sandbox: Sandbox) -> bool:
-    try:
-        return asked is None or Sandbox.model_validate(asked) == sandbox
-    except ValidationError:
+    def _is_same(self, asked: dict[str, Any] | None, sandbox: Sandbox) -> bool:
+        if asked is None or self._last_match == (asked, sandbox):
+            return True
+        with contextlib.suppress(ValidationError):
+            if Sandbox.model_validate(asked) == sandbox:
+                self._last_match = asked, sandbox
+                return True
         return False

@@ -23,10 +23,12 @@ class Placer:
         self._topology = topology
         self._guests = guests
         self._placement = DEFAULT_PLACEMENT
+        self._is_on_plan = False
+        """Whether every guest is known to be. That spares each launch a look at all the others."""
 
     def follow(self, order: PoolOrder | None) -> None:
         """Plans for a new order. After Unplaceable it has no slots."""
-        self.slots, self.most_vcpus = (), 0
+        self.slots, self.most_vcpus, self._is_on_plan = (), 0, False
         if order:
             self.slots = plan(self._topology, order.placement, order.guests, order.sandbox.vcpus)
             self.most_vcpus = most_vcpus(self._topology, order.placement)
@@ -37,12 +39,14 @@ class Placer:
         if not allocations:
             return []
         planned = list(map(self._planned, allocations))
+        if all(planned) and self._is_on_plan:
+            return list(filter(None, planned))
         living = [member for member in self._guests if member.is_seated and member.state is not State.DYING]
         # A guest beyond the plan is left from a larger one, of which this is the start.
-        kept = (
+        self._is_on_plan = all(planned) and all(
             each.index >= len(self.slots) or self._planned(each.allocation) == each.slot for each in living
         )
-        if all(planned) and all(kept):
+        if self._is_on_plan:
             return list(filter(None, planned))
         load = CpuLoad(self._topology, self._placement, (each.slot for each in living))
         leased = CpuLoad(

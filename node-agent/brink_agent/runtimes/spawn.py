@@ -9,13 +9,13 @@ and migrate its memory.
 """
 
 import contextlib
+import functools
 import os
 import resource
 import shlex
 import signal
 import subprocess
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -36,7 +36,7 @@ class PendingProcess:
     def __init__(self, busybox: Path, paths: GuestPaths, pass_fds: Collection[int] = ()) -> None:
         # As a reader of its own console the guest never gets SIGPIPE, and it drops what does not fit.
         console = os.open(paths.console, os.O_RDWR | os.O_NONBLOCK)
-        start: Callable[..., subprocess.Popen[Any]] = partial(
+        start: Callable[..., subprocess.Popen[Any]] = functools.partial(
             subprocess.Popen,
             stdin=subprocess.PIPE,
             stdout=console,
@@ -83,9 +83,14 @@ class PendingProcess:
         with failing_as("PinningFailed", pinning_failed(cpus)):
             os.sched_setaffinity(self.pid, cpus)
         with self._script:
-            self._script.write(os.fsencode(f"exec {shlex.join(map(str, argv))} </dev/null\n"))
+            self._script.write(os.fsencode(f"exec {' '.join(map(_quoted, argv))} </dev/null\n"))
         self._is_guest = True
         return self.pid
+
+
+@functools.lru_cache(maxsize=512)
+def _quoted(word: str | Path) -> str:
+    return shlex.quote(str(word))
 
 
 def _start_in(

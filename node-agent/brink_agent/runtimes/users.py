@@ -1,6 +1,7 @@
 """The users of a Process guest. Under an agent that is root it has them all, and under another it has one."""
 
 import contextlib
+import functools
 import json
 import os
 import socket
@@ -64,12 +65,14 @@ class UserMapping:
             info += more
         if self._all and info:
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                child = Path(f"/proc/{json.loads(info)['child-pid']}")
                 for name in ("uid_map", "gid_map"):
-                    _map_to_themselves(json.loads(info)["child-pid"], name)
+                    (child / name).write_bytes(_ids_as_themselves(name))
         self._go.close()
         return info
 
 
-def _map_to_themselves(pid: int, name: str) -> None:
+@functools.cache
+def _ids_as_themselves(name: str) -> bytes:
     ranges = (line.split() for line in Path("/proc/self", name).read_text().splitlines())
-    Path(f"/proc/{pid}", name).write_text("".join(f"{first} {first} {count}\n" for first, _, count in ranges))
+    return "".join(f"{first} {first} {count}\n" for first, _, count in ranges).encode()
