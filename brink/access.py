@@ -5,6 +5,7 @@ token, derived from that key, and its agent is told only the token's digest. So 
 what it learns from a caller opens no other node.
 """
 
+import functools
 import hashlib
 import hmac
 
@@ -12,6 +13,7 @@ SECRET_NAME = "brink-access"
 SECRET_FIELD = "key"
 
 
+@functools.lru_cache(maxsize=4096)
 def node_token(key: bytes, node: str) -> str:
     return hmac.new(key, node.encode(), "sha256").hexdigest()
 

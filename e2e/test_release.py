@@ -1,10 +1,8 @@
 """What users made with the last release is whole after an upgrade, and that release's SDK still works."""
 
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,11 +10,10 @@ from brink import Client
 from brink.recording.file import Recording
 from e2e.support.cluster import BRIEF, Cluster
 from e2e.test_replay import recorder
+from tests.support.release import CHECKOUT, unpack_release
 
 pytestmark = [pytest.mark.dev_cluster, pytest.mark.soak]
 
-RELEASE = "2b265eb"
-CHECKOUT = Path(__file__).parents[1]
 TRAINER = """
 import sys, brink
 assert not hasattr(brink, "SandboxCrashed"), "this is not the release's SDK"
@@ -34,16 +31,6 @@ with brink.Client.from_kubeconfig() as client, (pool := client.pool("shared")).s
 """
 
 
-@pytest.fixture
-def release(tmp_path):
-    """The PYTHONPATH that puts the release before the checkout."""
-    (tree := tmp_path / "release").mkdir()
-    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=tree, check=True)
-    subprocess.run([sys.executable, "hatch_build.py"], cwd=tree, check=True)
-    return os.pathsep.join(str(tree / folder) for folder in ("", "operator", "node-agent"))
-
-
 def upgrade(cluster):
     del cluster.env["PYTHONPATH"]
     cluster.kubectl("apply", "--server-side", "--force-conflicts", "-k", CHECKOUT / "manifests")
@@ -59,8 +46,8 @@ def upgrade(cluster):
     cluster.eventually(lambda: "sandboxDiskBytes" in cluster.status("sbn/local")["host"])
 
 
-def test_a_pool_a_result_a_recording_and_a_lease_outlast_the_upgrade(release, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", release)
+def test_a_pool_a_result_a_recording_and_a_lease_outlast_the_upgrade(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", unpack_release(tmp_path / "release"))
     with Cluster.running(tmp_path / "cluster") as cluster:
         cluster.apply("DensitySweep", "measured", workload={"steps": [{"run": "true"}]}, **BRIEF)
         sweep = cluster.wait("dsw/measured", "Ready")

@@ -49,7 +49,7 @@ rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [brink-gateway]
-  verbs: [get, update]
+  verbs: [patch]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [create]

@@ -20,7 +20,9 @@ from brink.resources.overrides import SandboxOverrides
 from brink.resources.sandbox import Sandbox
 
 SLOTS = "/internal/v1/slots"
-"""GET streams Slots as JSON lines: at once, after each change, and every HEARTBEAT_SECONDS."""
+"""GET streams Slots as JSON lines: at once, after changes, and every HEARTBEAT_SECONDS."""
+QUIET = "quiet"
+"""In the query of SLOTS: a change of the counts alone can wait for the next heartbeat."""
 HOLD = "/internal/v1/holds/{hold}"
 """PUT takes a HoldRequest and gives a HoldAnswer. POST takes Terms, commits, and gives a HoldAnswer.
 

@@ -127,8 +127,11 @@ class Terms(Model):
     @staticmethod
     def of(request: LeaseRequest, name: str, owner: str, queue_seconds: float) -> "Terms":
         """Takes over each field that the request has too."""
-        asked = {field: value for field, value in request if field in Terms.model_fields}
+        asked = {field: getattr(request, field) for field in _ASKED_TERMS}
         return Terms(id=name, owner=owner, queue_seconds=queue_seconds, **asked)
+
+
+_ASKED_TERMS = Terms.model_fields.keys() & LeaseRequest.model_fields.keys()
 
 
 class Provisions(Model):

@@ -1,5 +1,6 @@
 """The size and the network that one lease asks for, in place of its pool's."""
 
+from operator import attrgetter
 from typing import Any
 
 from brink.errors import BadInput
@@ -17,8 +18,11 @@ class SandboxOverrides(SandboxSize):
     @property
     def overrides(self) -> "SandboxOverrides | None":
         """These fields without those of a subclass, or None if it sets none of them."""
-        given = self.model_dump(include=set(SandboxOverrides.model_fields), exclude_none=True)
-        return SandboxOverrides.model_validate(given) if given else None
+        if not any(_CHOICES(self)):
+            return None
+        return SandboxOverrides.model_validate(
+            self.model_dump(include=set(SandboxOverrides.model_fields), exclude_none=True)
+        )
 
     def applied_to(self, own: Sandbox, egress: EgressAllowance | None) -> Sandbox:
         """Returns what a pool with this sandbox gives the lease, or raises BadInput.
@@ -51,3 +55,6 @@ class SandboxOverrides(SandboxSize):
         if "memory" in changes:  # No sweep has measured the working set of that size.
             changes["overcommit"] = None
         return changes
+
+
+_CHOICES = attrgetter(*SandboxOverrides.model_fields)

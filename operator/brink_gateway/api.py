@@ -111,16 +111,19 @@ class GatewayApi:
             grant = await self._granter.grant(pool, name, asked, retry)
             return web.Response(body=grant, content_type="application/json")
 
-        return await self._leader.handle(Call.of(request), await body_of(request, LeaseRequest), serve)
+        return await self._leader.handle(
+            pool.uid, Call.of(request), await body_of(request, LeaseRequest), serve
+        )
 
     async def _end(self, request: web.Request) -> web.Response:
-        name = _lease_name(request, *await self._authorize(request, "create"))
+        user, pool = await self._authorize(request, "create")
+        name = _lease_name(request, user, pool)
 
         async def serve(_asked: LeaseRequest, _retry: bool) -> web.Response:
             await self._granter.end(name)
             return web.Response(status=HTTPStatus.NO_CONTENT)
 
-        return await self._leader.handle(Call.of(request), LeaseRequest(), serve)
+        return await self._leader.handle(pool.uid, Call.of(request), LeaseRequest(), serve)
 
     async def _prefetch(self, request: web.Request) -> web.Response:
         _, pool = await self._authorize(request, "create", takes_key=True)
@@ -128,7 +131,9 @@ class GatewayApi:
         async def serve(asked: PrefetchRequest, _retry: bool) -> web.Response:
             return answer(await self._schedulers.of(pool).prefetch(asked))
 
-        return await self._leader.handle(Call.of(request), await body_of(request, PrefetchRequest), serve)
+        return await self._leader.handle(
+            pool.uid, Call.of(request), await body_of(request, PrefetchRequest), serve
+        )
 
     async def _build(self, request: web.Request) -> web.Response:
         _, pool = await self._authorize(request, "create")

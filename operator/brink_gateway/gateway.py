@@ -22,7 +22,6 @@ from brink_gateway.cluster.nodes import NodeCache
 from brink_gateway.cluster.pools import PoolCache
 from brink_gateway.cluster.watcher import ClusterWatcher
 from brink_gateway.common import metrics
-from brink_gateway.common.connections import new_session
 from brink_gateway.common.tasks import BackgroundTasks
 from brink_gateway.e2b.api import E2bApi
 from brink_gateway.e2b.creation import Creator
@@ -51,18 +50,17 @@ async def serve(cluster: Cluster, namespace: str, listen: str, advertise: str, m
         # In this order, the agents are still connected at shutdown while the holds of cut-off requests are undone.
         cluster_tasks = await stack.enter_async_context(BackgroundTasks())
         tasks = await stack.enter_async_context(BackgroundTasks(_UNDO_SECONDS))
-        leader_session = await stack.enter_async_context(new_session())
 
         credentials = Credentials()
         pools = PoolCache(cluster, cluster_tasks)
         nodes = NodeCache(credentials, cluster_tasks)
         watcher = ClusterWatcher(cluster, namespace, credentials, pools, nodes)
-        election = Election(cluster, namespace, advertise)
+        election = Election(cluster, namespace, advertise, pools)
         schedulers = Schedulers(pools, nodes, tasks)
         node_leases = NodeLeases(nodes, tasks)
         granter = LeaseGranter(schedulers, nodes, node_leases, credentials, tasks)
         reviewer, keys = AccessReviewer(cluster, tasks, CertificateTokens(credentials)), Keys(credentials)
-        leader = LeaderForwarder(election, credentials, gateway_server_name(namespace), leader_session)
+        leader = LeaderForwarder(election, credentials, gateway_server_name(namespace))
         sandbox_proxy, build_proxy = SandboxProxy(nodes, credentials), BuildProxy(nodes, leader, schedulers)
         api = GatewayApi(
             reviewer,
@@ -80,15 +78,22 @@ async def serve(cluster: Cluster, namespace: str, listen: str, advertise: str, m
         e2b = E2bApi(keys, reviewer, pools, nodes, build_proxy, Creator(leader, granter))
         election.demand = schedulers.demand
         nodes.on_change += [schedulers.dispatch]
-        pools.on_delete += [granter.forget_pool, schedulers.close]
-        election.on_change += [granter.forget_leases, schedulers.forget_digests]
+        nodes.is_led_here = election.leads
+        pools.on_delete += [granter.forget_pool, schedulers.close, election.forget_pool]
+        election.on_change += [
+            granter.forget_leases,
+            schedulers.forget_digests,
+            nodes.follow_leaders,
+            leader.forget_replicas,
+        ]
 
         agents = nodes.agents.values()
-        metrics.LEADING.set_function(lambda: election.leading)
+        metrics.LEADING.set_function(lambda: min(election.replicas, default=None) == advertise)
+        metrics.POOLS.set_function(lambda: sum(election.leads(pool.uid) for pool in pools.by_key.values()))
         metrics.NODES.labels("live").set_function(lambda: sum(agent.live for agent in agents))
         metrics.NODES.labels("silent").set_function(lambda: sum(not agent.live for agent in agents))
         probes = metrics.probes_application(
-            lambda: watcher.waiting_for or (None if election.leader else "the election")
+            lambda: watcher.waiting_for or (None if election.replicas else "the election")
         )
         await _listen(stack, probes, metrics_address)
 

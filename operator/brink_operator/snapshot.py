@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from brink.install.manifests import PULLER
 from brink.kube.access import GATEWAY
 from brink.kube.cluster import Cluster, Unreadable, parse
-from brink.kube.demand import Demand
 from brink.kube.kinds import COORDINATION_LEASE, NODE, POD, Kind, Object
 from brink.kube.mirror import Mirror
+from brink.kube.replicas import Demand
 from brink.kube.watch import Changes
 from brink.resources.meta import ENABLED_LABEL, Metadata
 from brink.resources.node import SandboxNode

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from brink.errors import CapacityTimeout
-from brink.kube.demand import Demand
+from brink.kube.replicas import Demand
 from brink.resources.node import AdmissionLimit
 from brink_gateway.cluster.pools import PoolView
 from brink_gateway.scheduling.demand import PoolDemand

@@ -399,7 +399,7 @@ async def test_a_pool_that_is_deleted_and_applied_again_serves_beside_its_old_le
 
 
 async def test_a_second_gateway_forwards_and_takes_over_without_its_callers_noticing(gateway, tmp_path):
-    with gateway.installation.second_gateway(tmp_path) as (url, metrics_url, pid):
+    with gateway.installation.second_gateway(tmp_path) as (url, metrics_url, _):
         second, name = GatewayClient(gateway.installation, gateway.session, url, metrics_url), new_name()
         grant = await once_reachable(lambda: second.lease(name=name, count=CAPACITY))
         assert grant == await gateway.lease(name=name, count=CAPACITY)
@@ -419,13 +419,31 @@ async def test_a_second_gateway_forwards_and_takes_over_without_its_callers_noti
             name = (await staying)["lease"]["id"]
         finally:
             gateway.installation.signal("gateway", signal.SIGCONT)
-        await gateway.wait_for_metric("brink_gateway_leading", 0)
-
-        forwarded = asyncio.create_task(gateway.lease())
-        await second.wait_for_queue(1)
-        os.kill(pid, signal.SIGKILL)
+        forwarded = asyncio.create_task(second.lease())
+        await gateway.wait_for_queue(1)
         assert (await gateway.end(name, "bob")).status == 204
         assert {(await forwarded)["lease"]["id"]: 1} == await gateway.held()
+
+
+async def test_a_pool_moves_to_a_new_replica_and_back_when_that_dies_and_no_request_is_lost(
+    gateway, tmp_path
+):
+    grant = await gateway.lease(name=(name := new_name()), count=CAPACITY)
+    waiting = await gateway.enqueue("bob")
+    with gateway.installation.second_gateway(tmp_path, leads=True) as (url, metrics_url, pid):
+        second = GatewayClient(gateway.installation, gateway.session, url, metrics_url)
+        await second.wait_for_queue(1)
+        await gateway.wait_for_queue(0)
+        assert [await each.metric("brink_gateway_pools") for each in (gateway, second)] == [0, 1]
+        assert sum([await each.metric("brink_gateway_leading") for each in (gateway, second)]) == 1
+        again = await gateway.lease(name=name, count=CAPACITY)
+        assert sorted(again.sandboxes, key=str) == sorted(grant.sandboxes, key=str)
+        assert (await gateway.lease(name=name)).error == "BadInput"
+        os.kill(pid, signal.SIGKILL)
+        assert (await gateway.end(name)).status == 204
+        assert {(await waiting)["lease"]["id"]: 1} == await gateway.held()
+    lease = json.loads(gateway.installation.kubectl("get", "lease/brink-gateway", "-n", SYSTEM, "-o=json"))
+    assert len(lease["metadata"]["annotations"]) == 1
 
 
 async def test_any_gateway_takes_e2bs_calls_and_relays_commands_without_the_leader(gateway, tmp_path):
@@ -443,7 +461,7 @@ async def test_any_gateway_takes_e2bs_calls_and_relays_commands_without_the_lead
         await once_reachable(second.select)
         status, body = await call("/e2b/v2/sandboxes", key, json={"templateID": "base"})
         assert (status, len(await gateway.held("api=e2b"))) == (201, 1)
-        assert await second.metric("brink_gateway_leading") == 0
+        assert await second.metric("brink_gateway_pools") == 0
         sandbox, relayed = json.loads(body), await gateway.metric("brink_gateway_relayed_requests_total")
 
         inside = {"E2b-Sandbox-Id": sandbox["sandboxID"], "X-Access-Token": sandbox["envdAccessToken"]}

@@ -19,6 +19,7 @@ from brink.dev.processes import Processes
 from brink.kube.cluster import Cluster
 from brink.kube.kinds import CONFIG_MAP, Kind
 from brink.resources.pool import SandboxPool
+from brink_gateway.leader.election import leader_among
 from tests.support.waiting import until
 
 SYSTEM = "brink-system"
@@ -89,9 +90,16 @@ class Installation:
         os.kill(int((self.dev.dir / f"run/{component}.pid").read_text()), number)
 
     @contextlib.contextmanager
-    def second_gateway(self, folder):
+    def second_gateway(self, folder, pool="pool", leads=False):
         """Runs another replica, which nothing restarts. Gives its URL, its metrics' URL and its pid."""
-        port, metrics_port = free_ports(2)
+        first, uid = (
+            self.info.gateway_url.removeprefix("https://"),
+            self.admin.get(SandboxPool, pool, "default").metadata.uid,
+        )
+        while True:
+            port, metrics_port = free_ports(2)
+            if (leader_among(frozenset([first, f"127.0.0.1:{port}"]), uid) != first) == leads:
+                break
         argv = [sys.executable, "-m", "brink_gateway", f"--metrics-address=127.0.0.1:{metrics_port}"]
         argv += [f"--{flag}=127.0.0.1:{port}" for flag in ("listen", "advertise")]
         env = json.loads((self.dev.dir / "run/gateway.json").read_text())["env"]

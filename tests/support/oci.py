@@ -1,5 +1,6 @@
 """Builds OCI images byte by byte, so that a test decides all that is in them, and ready-made ones."""
 
+import functools
 import gzip
 import hashlib
 import io
@@ -73,7 +74,7 @@ class Blob:
     plain_digest: str = ""
     extra: dict = field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def digest(self):
         return digest_of(self.content)
 

@@ -34,14 +34,14 @@ class Registry:
         """The content of a dockerconfigjson Secret."""
         return json.dumps({"auths": {self.host: {"auth": _basic(password)}}})
 
-    def push(self, name, image):
-        """Takes REPOSITORY:TAG and a Blob, and returns the whole name, with the digest."""
+    def push(self, name, image, skip=()):
+        """Takes REPOSITORY:TAG and a Blob, and returns the whole name, with the digest. It has those to `skip`."""
         repository, _, tag = name.partition(":")
         for blob in image.walk():
             if blob.parts:
                 version = tag if blob is image else blob.digest
                 self._ask("PUT", f"/v2/{repository}/manifests/{version}", blob.content, blob.media_type)
-            else:
+            elif not any(blob is each for each in skip):
                 upload = urlsplit(self._ask("POST", f"/v2/{repository}/blobs/uploads/")["Location"])
                 self._ask("PUT", f"{upload.path}?{upload.query}&digest={blob.digest}", blob.content)
         return f"{self.host}/{name}@{image.digest}"

@@ -1,10 +1,7 @@
 """The supervisor's routes: holds and lists for the gateway, renewals, releases and forks for holders."""
 
-import asyncio
-import contextlib
 import hmac
 import re
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -16,21 +13,20 @@ from brink.api import holds as hold_routes
 from brink.api import routes
 from brink.api.holds import GrantQuery, Grants, HoldAnswer, HoldRequest, LeaseIds
 from brink.api.leases import ForkRequest, LeaseList, Renewal, Terms, Tokens
-from brink.api.serving import answer, bearer, body_of, encoded, failures_as_json
+from brink.api.serving import answer, bearer, body_of, failures_as_json
 from brink.api.tokens import SandboxToken
 from brink.errors import BadInput, SandboxCrashed, Unauthorized
 from brink_agent.http.lease_images import LeaseImages
 from brink_agent.http.recordings import Recorders
+from brink_agent.http.slots import SlotStream
 from brink_agent.leases.forks import Forks
 from brink_agent.leases.holds import Holds, Refused
 from brink_agent.leases.table import LeaseTable
-from brink_agent.tasks import Signal, at_most
+from brink_agent.tasks import Signal
 
 _MAX_BODY_BYTES = 8 << 20
 _FORKS = routes.FORK.format(lease="")
 _FOR_HOLDERS = (routes.RENEWALS, routes.RELEASES, *routes.OF_OWN_SANDBOX, hold_routes.SANDBOX_GRANT)
-_GATHER_SECONDS = 0.002
-"""Changes come in bursts, and the answer that a caller waits for should leave before the news does."""
 
 
 @dataclass(eq=False)
@@ -105,24 +101,11 @@ class LeaseApi:
         return web.Response(status=204)
 
     async def _stream_slots(self, request: web.Request) -> web.StreamResponse:
-        stream = web.StreamResponse(headers={"Content-Type": routes.STREAM})
-        await stream.prepare(request)
         self._holds.end_filled()
-        with contextlib.suppress(ConnectionError), contextlib.ExitStack() as parting:
-            parting.callback(self._holds.end_filled)
-            told, looked_for, look_at = None, None, 0.0
-            while True:
-                slots = self._holds.slots()
-                if (self._images.fetches, slots.pool_uid) != looked_for or time.monotonic() >= look_at:
-                    looked_for = self._images.fetches, slots.pool_uid
-                    look_at = time.monotonic() + hold_routes.HEARTBEAT_SECONDS
-                    if (ready := self._images.ready()) != told:
-                        slots, told = slots.but(images=list(ready)), ready
-                await stream.write(encoded(slots) + b"\n")
-                async with at_most(hold_routes.HEARTBEAT_SECONDS):
-                    await self._changed.wait(since=slots.version)
-                await asyncio.sleep(_GATHER_SECONDS)
-        return stream
+        try:
+            return await SlotStream(self._holds.slots, self._images, self._changed).serve(request)
+        finally:
+            self._holds.end_filled()
 
     async def _list(self, request: web.Request) -> web.Response:
         return answer(LeaseList(leases=self._leases.leases(request.match_info["pool_uid"])))

@@ -17,16 +17,17 @@ from yarl import URL
 
 from brink.access import node_server_name, node_token
 from brink.api.failures import Unavailable
-from brink.api.holds import HEARTBEAT_SECONDS, SLOTS, Slots
+from brink.api.holds import HEARTBEAT_SECONDS, QUIET, SLOTS, Slots
 from brink.api.relay import CONNECTION_ERRORS, end_to_end
 from brink.api.serving import encoded
 from brink.errors import BrinkError
 from brink.resources.host import Host
 from brink.resources.model import Model
 from brink.resources.node import SandboxNode
+from brink.sdk.connection import Dropped
 from brink_gateway.auth.credentials import Credentials
 from brink_gateway.cluster.slots import SlotTracker
-from brink_gateway.common.connections import CONNECT_SECONDS, failure_in, new_session
+from brink_gateway.common.connections import CONNECT_SECONDS, Peer, failure_in, new_session
 from brink_gateway.common.tasks import TimeoutGroup
 
 log = logging.getLogger(__name__)
@@ -107,9 +108,12 @@ class AgentClient:
         # A session of its own, so that no connection that one node's certificate opened is used for another.
         self.session = new_session()
         self._server_name = node_server_name(name)
+        self._peer = Peer(self._server_name)
         self._credentials = credentials
         self._on_change = on_change
         self._calls = TimeoutGroup()
+        self._streams = TimeoutGroup()
+        self._wants_counts = False
 
     @property
     def live(self) -> bool:
@@ -125,13 +129,21 @@ class AgentClient:
         reported = self.slots.report.pool_uid if self.slots.report else None
         return {uid for uid in (self.node.pool_uid, self.node.reported_pool_uid, reported) if uid}
 
+    def follow(self, *, counts: bool) -> None:
+        """Says whether each change of the counts is wanted. Only a leader needs them before the next heartbeat."""
+        if counts != self._wants_counts:
+            self._wants_counts = counts
+            self._streams.expire_all()
+
     def back_off(self, seconds: float) -> None:
         def wake() -> None:
             self.backing_off = False
+            self.slots.revision += 1
             self._on_change()
 
         if not self.backing_off:
             self.backing_off = True
+            self.slots.revision += 1
             # Jitter, so that two gateways that both believe they lead do not collide in step.
             asyncio.get_running_loop().call_later(seconds * random.uniform(0.5, 1), wake)
 
@@ -153,6 +165,7 @@ class AgentClient:
         finally:
             self.slots.clear()
             self._calls.expire_all()
+            self._peer.close()
             await self.session.close()
 
     async def ask(
@@ -166,17 +179,14 @@ class AgentClient:
     async def call(self, method: str, path: str, body: Model | None = None, wait_seconds: float = 0) -> bytes:
         """Sends a request and returns the response's body. Raises AgentFailed, at once if the agent falls silent."""
         self._require_live()
+        url, token, tls = str(self._url), self._token, self._credentials.client_tls
         try:
-            async with (
-                self._calls.timeout(wait_seconds + _CALL_SECONDS),
-                self._request(method, path, data=encoded(body) if body else None) as response,
-            ):
-                content = await response.read()
-        except CONNECTION_ERRORS as error:
+            async with self._calls.timeout(wait_seconds + _CALL_SECONDS):
+                return await self._peer.call(url, tls, method, path, token, encoded(body) if body else b"")
+        except (Dropped, TimeoutError) as error:
             raise AgentFailed(f"the agent of {self.name} did not answer: {_cause(error)}") from error
-        if not response.ok:
-            raise AgentFailed(f"the agent of {self.name} failed: {failure_in(response.status, content)}")
-        return content
+        except (BrinkError, OSError) as error:
+            raise AgentFailed(f"the agent of {self.name} failed: {error}") from error
 
     async def pass_on(
         self, method: str, path: str, body: bytes | aiohttp.StreamReader | None
@@ -208,18 +218,33 @@ class AgentClient:
                 raise failure_in(response.status, await response.read())
             yield response.content
 
-    def _request(self, method: str, path: str, **options: Any) -> "aiohttp.client._RequestContextManager":
+    @property
+    def _url(self) -> URL:
         if self.node.url is None:
             raise AgentFailed("its SandboxNode has no endpoint")
-        headers = {
-            "Authorization": f"Bearer {node_token(self._credentials.access_key, self.name)}",
-            "Content-Type": "application/json",
-        }
-        url = URL(f"{self.node.url}{path}", encoded=True)
+        return self.node.url
+
+    @property
+    def _token(self) -> str:
+        return node_token(self._credentials.access_key, self.name)
+
+    def _request(self, method: str, path: str, **options: Any) -> "aiohttp.client._RequestContextManager":
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        url = URL(f"{self._url}{path}", encoded=True)
         return self.session.request(method, url, headers=headers, **self.tls, **options)
 
     async def _read_slots(self) -> None:
-        async with self._open_stream("GET", SLOTS) as lines:
+        """Returns when the agent ends its stream. Changing to the other kind of stream is no silence."""
+        while True:
+            try:
+                async with self._streams.timeout() as until_changed:
+                    return await self._read_stream(SLOTS if self._wants_counts else f"{SLOTS}?{QUIET}")
+            except TimeoutError:
+                if not until_changed.expired():
+                    raise
+
+    async def _read_stream(self, path: str) -> None:
+        async with self._open_stream("GET", path) as lines:
             async for line in lines:
                 report = Slots.model_validate_json(line)
                 if not self.live:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 
 from brink.kube.cluster import Unreadable, parse
 from brink.kube.kinds import Object
@@ -21,6 +21,8 @@ class NodeCache:
         self.agents: dict[str, AgentClient] = {}
         self.on_change: list[Callable[[str], None]] = []
         """Each is called with the uid of a pool whose nodes may have more to give, or less."""
+        self.is_led_here: Callable[[str], bool] = lambda _: True
+        """Takes a pool's uid."""
         self._credentials = credentials
         self._tasks = tasks
         self._watches: dict[str, asyncio.Task[None]] = {}
@@ -44,22 +46,37 @@ class NodeCache:
             log.warning("The gateway %s", error)
             return
         if name not in self.agents:
-            self.agents[name] = AgentClient(name, node, self._credentials, lambda: self._reindex(name))
+            self.agents[name] = AgentClient(name, node, self._credentials, lambda: self._note_report(name))
             self._watches[name] = self._tasks.start(self.agents[name].watch_slots())
         self.agents[name].node = node
         self._reindex(name)
+
+    def follow_leaders(self, _pool_uids: object) -> None:
+        """Looks at every node, since one may name a pool that has yet to be seen."""
+        for name in self.agents:
+            self._reindex(name)
+
+    def _note_report(self, name: str) -> None:
+        if (agent := self.agents.get(name)) and (uids := agent.pool_uids) == self._pools_by_node.get(name):
+            self._notify(uids)
+        else:
+            self._reindex(name)
+
+    def _notify(self, pool_uids: Set[str]) -> None:
+        for uid in pool_uids:
+            for notify in self.on_change:
+                notify(uid)
 
     def _reindex(self, name: str) -> None:
         # By name, since an agent that is gone may report a change after a new one has taken its name.
         before, now = self._pools_by_node.pop(name, set()), set[str]()
         if current := self.agents.get(name):
             now = self._pools_by_node[name] = current.pool_uids
+            current.follow(counts=any(map(self.is_led_here, now)))
             for uid in now:
                 self._agents_by_pool.setdefault(uid, {})[name] = current
         for uid in before - now:
             del self._agents_by_pool[uid][name]
             if not self._agents_by_pool[uid]:
                 del self._agents_by_pool[uid]
-        for uid in before | now:
-            for notify in self.on_change:
-                notify(uid)
+        self._notify(before | now)

@@ -27,6 +27,8 @@ class SlotTracker:
         """None while the agent is silent."""
         self.images: set[str] = set()
         """The `image_key` of each image and large layer that the node has."""
+        self.revision = 0
+        """Rises whenever a count may have changed."""
         self._in_flight: set[str] = set()
         self._uncounted: dict[str, tuple[int, Sandbox | None]] = {}
 
@@ -100,21 +102,26 @@ class SlotTracker:
             self.images = set(report.images)
         if not self.report or report.epoch != self.report.epoch or report.version >= self.report.version:
             self.report = report
+            self.revision += 1
             for hold in report.holds:
                 self._uncounted.pop(hold, None)
 
     def clear(self) -> None:
         self.report, self.images = None, set()
+        self.revision += 1
 
     def hold_opened(self, hold: str, count: int, sandbox: Sandbox | None = None) -> None:
         self._in_flight.add(hold)
         self._uncounted[hold] = count, sandbox
+        self.revision += 1
 
     def hold_answered(self, hold: str, report: Slots) -> None:
         self._uncounted.pop(hold, None)
+        self.revision += 1
         if self.report and report.epoch == self.report.epoch:  # Only the stream may change the epoch.
             self.update(report)
 
     def hold_closed(self, hold: str) -> None:
         self._in_flight.discard(hold)
         self._uncounted.pop(hold, None)
+        self.revision += 1

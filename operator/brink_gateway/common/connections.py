@@ -1,6 +1,8 @@
-"""The HTTP client with which the gateway calls agents and other gateways."""
+"""The HTTP clients with which the gateway calls agents and other gateways: one for calls, and one for streams."""
 
 import contextlib
+import math
+import ssl
 from http import HTTPStatus
 
 import aiohttp
@@ -10,10 +12,43 @@ from brink.api.failures import Failure
 from brink.api.relay import relaying_session
 from brink.e2b.routes import PORTS
 from brink.errors import BrinkError
+from brink.sdk.connection import Request
+from brink.sdk.endpoint import Endpoint, read_body
+from brink.sdk.waiting import SUSPENDING
 
 CONNECT_SECONDS = 5
 
 _KEEPALIVE_SECONDS = 300
+
+
+class Peer:
+    """Calls one server through the SDK's connections, which cost a third of aiohttp's."""
+
+    def __init__(self, server_name: str) -> None:
+        self._server_name = server_name
+        self._endpoint: Endpoint | None = None
+
+    async def call(
+        self,
+        url: str,
+        tls: ssl.SSLContext,
+        method: str,
+        path: str,
+        token: str,
+        body: bytes,
+        headers: str = "",
+    ) -> bytes:
+        """Sends a request once, and returns its answer. Raises the server's own error, or Dropped."""
+        if not (endpoint := self._endpoint) or (endpoint.url, endpoint.tls) != (url, tls):
+            self.close()
+            endpoint = self._endpoint = Endpoint(url, tls, self._server_name, CONNECT_SECONDS)
+        endpoint.prune()
+        request = Request(method, path, token, SUSPENDING, math.inf, body, headers)
+        return await read_body(await endpoint.open(request))
+
+    def close(self) -> None:
+        if self._endpoint:
+            self._endpoint.close()
 
 
 def new_session() -> aiohttp.ClientSession:

@@ -39,7 +39,8 @@ REFUSED_HOLDS = _LOST_HOLDS.labels("Refused")
 FAILED_HOLDS = _LOST_HOLDS.labels("Failed")
 REVIEWS = Counter("brink_gateway_reviews", "Reviews asked of the API server.", ["kind"])
 RELAYED = Counter("brink_gateway_relayed_requests", "Requests passed on to nodes.")
-LEADING = Gauge("brink_gateway_leading", "1 if this gateway holds the queues.")
+LEADING = Gauge("brink_gateway_leading", "1 on one of the gateways that share the queues.")
+POOLS = Gauge("brink_gateway_pools", "Pools whose queue this gateway holds.")
 NODES = Gauge("brink_gateway_nodes", "Nodes, by whether their agent is heard.", ["state"])
 
 # These series start at 0, since `rate` misses the increment that creates a series.

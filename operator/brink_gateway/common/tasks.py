@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Self, TypeVar
 
 from brink.errors import BrinkError
@@ -46,20 +46,30 @@ class BackgroundTasks:
             log.error("A task failed.", exc_info=error)
 
 
+class _GroupedTimeout:
+    """An `asyncio.timeout` that is in a set while it runs. Each lease enters two, so it is no generator."""
+
+    def __init__(self, seconds: float | None, group: set[asyncio.Timeout]) -> None:
+        self._timeout = asyncio.timeout(seconds)
+        self._group = group
+
+    async def __aenter__(self) -> asyncio.Timeout:
+        self._group.add(self._timeout)
+        return await self._timeout.__aenter__()
+
+    async def __aexit__(self, *ending: Any) -> None:
+        self._group.discard(self._timeout)
+        await self._timeout.__aexit__(*ending)
+
+
 class TimeoutGroup:
     """A set of `asyncio.timeout` blocks that can all be ended at once, as when the peer that they wait for is gone."""
 
     def __init__(self) -> None:
         self._timeouts: set[asyncio.Timeout] = set()
 
-    @contextlib.asynccontextmanager
-    async def timeout(self, seconds: float | None = None) -> AsyncIterator[None]:
-        async with asyncio.timeout(seconds) as timeout:
-            self._timeouts.add(timeout)
-            try:
-                yield
-            finally:
-                self._timeouts.discard(timeout)
+    def timeout(self, seconds: float | None = None) -> _GroupedTimeout:
+        return _GroupedTimeout(seconds, self._timeouts)
 
     def expire_all(self) -> None:
         for timeout in self._timeouts:

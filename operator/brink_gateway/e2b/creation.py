@@ -74,9 +74,7 @@ class Creator:
 
         path = own_routes.LEASE.format(namespace=pool.namespace, pool=pool.name, lease=name)
         try:
-            response = await self._leader.handle(
-                Call("PUT", path, {"Authorization": f"Bearer {caller.key}"}), wanted, serve
-            )
+            response = await self._leader.handle(pool.uid, Call("PUT", path, caller.key), wanted, serve)
             assert isinstance(response.body, bytes)
             if response.status != web.HTTPOk.status_code:
                 raise failure_in(response.status, response.body)

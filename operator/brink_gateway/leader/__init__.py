@@ -1,1 +1,1 @@
-"""Elects the replica that holds the queues, and forwards requests to it."""
+"""Chooses the replica that holds each pool's queue, and forwards requests to it."""

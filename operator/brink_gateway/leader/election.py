@@ -1,113 +1,125 @@
-"""Elects the gateway that holds the queues, by a coordination Lease.
+"""Gives each pool a leader among the living replicas, which holds its queue.
 
-Only fairness rests on this. If two believe that they lead, the agents still refuse what they cannot give. So a
-leader that loses the API server goes on leading, and a takeover need not wait out any margin of safety.
+Only fairness rests on this. If two believe that they lead a pool, the agents still refuse what they cannot give. So
+replicas that lose the API server go on as they were, and a takeover need not wait out any margin of safety.
 """
 
 import asyncio
 import contextlib
+import functools
+import hashlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Set
 
 from brink.kube.access import GATEWAY
 from brink.kube.cluster import Cluster
-from brink.kube.connection import ClusterError, Conflict
-from brink.kube.demand import ANNOTATION, Demand
+from brink.kube.connection import ClusterError, Conflict, NotFound
 from brink.kube.kinds import COORDINATION_LEASE, Object
+from brink.kube.replicas import Demand, Replica, annotation_of
+from brink_gateway.cluster.pools import Pool, PoolCache
 from brink_gateway.common.tasks import TimeoutGroup, in_thread
 
 log = logging.getLogger(__name__)
 
 TERM_SECONDS = 4
-_RENEW_SECONDS = 1.0
-_POLL_SECONDS = 0.5
+_BEAT_SECONDS = 1.0
+
+
+@functools.lru_cache(maxsize=4096)
+def leader_among(replicas: frozenset[str], pool_uid: str) -> str | None:
+    """A replica that comes takes an even share of the pools, and one that goes gives up only its own."""
+    return max(
+        replicas, key=lambda each: hashlib.sha256(f"{pool_uid} {each}".encode()).digest(), default=None
+    )
 
 
 class Election:
-    """This gateway's part in the election. Its identity is the address at which the others reach it."""
+    """This gateway's view of the replicas. Its identity is the address at which the others reach it."""
 
-    def __init__(self, cluster: Cluster, namespace: str, address: str) -> None:
-        self.leader: str | None = None
-        self.term = TimeoutGroup()
-        """Its timeouts expire when the leader changes."""
-        self.on_change: list[Callable[[], None]] = []
+    def __init__(self, cluster: Cluster, namespace: str, address: str, pools: PoolCache) -> None:
+        self.replicas = frozenset[str]()
+        self.terms = defaultdict[str, TimeoutGroup](TimeoutGroup)
+        """By a pool's uid. Its timeouts expire when its leader changes."""
+        self.on_change: list[Callable[[Set[str]], None]] = []
+        """Each is called with the uids of the pools that have another leader."""
         self.demand: Callable[[], dict[str, int]] = dict
-        """What the leader tells the operator with each renewal. It is called on the event loop."""
+        """What this replica tells the operator with each beat. It is called on the event loop."""
         self._demand = Demand()
         self._cluster = cluster
         self._namespace = namespace
         self._address = address
+        self._pools = pools
         self._stopped = threading.Event()
-        self._seen: tuple[str, float] | None = None
-        """A version of the Lease and when it was first seen. No other machine's clock is trusted."""
+        self._heard: dict[str, tuple[float, float]] = {}
+        """Each replica's last beat, and when that was first seen here."""
 
-    @property
-    def leading(self) -> bool:
-        return self.leader == self._address
+    def leader_of(self, pool_uid: str) -> str | None:
+        return leader_among(self.replicas, pool_uid)
+
+    def leads(self, pool_uid: str) -> bool:
+        return self.leader_of(pool_uid) == self._address
+
+    def forget_pool(self, pool: Pool) -> None:
+        self.terms.pop(pool.uid, None)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Takes part until the block ends, on a thread, so that a busy event loop does not cost the lead."""
+        """Takes part until the block ends, on a thread, so that a busy event loop does not cost it its pools."""
         loop = asyncio.get_running_loop()
 
         def run() -> None:
-            leader, pause_seconds = None, 0.0
+            pause_seconds = 0.0
             while not self._stopped.wait(pause_seconds):
-                pause_seconds = _RENEW_SECONDS if leader == self._address else _POLL_SECONDS
+                pause_seconds = _BEAT_SECONDS
                 try:
-                    leader = self._acquire_or_renew()
-                    loop.call_soon_threadsafe(self._set_leader, leader)
-                except Conflict:
-                    continue
+                    loop.call_soon_threadsafe(self._set_replicas, self._beat())
                 except ClusterError as error:
-                    if self._seen:
-                        log.warning("The election rests, and the leader stays: %s", error)
-                    self._seen = None  # The leader could not renew either.
+                    if self._heard:
+                        log.warning("The election rests, and the leaders stay: %s", error)
+                    self._heard = {}  # The others could not write either.
             with contextlib.suppress(ClusterError):
-                self._resign()
+                self._annotate({self._address: None})
 
         with in_thread(run, self._stopped.set):
             yield
 
-    def _set_leader(self, leader: str) -> None:
-        if leader != self.leader:
-            self.leader = leader
-            log.info("%s holds the queues.", "This gateway" if self.leading else f"The gateway at {leader}")
+    def _set_replicas(self, replicas: frozenset[str]) -> None:
+        before, self.replicas = self.replicas, replicas
+        if replicas != before:
+            log.info("The gateways are %s.", ", ".join(sorted(replicas)))
+            uids = (pool.uid for pool in self._pools.by_key.values())
+            moved = {uid for uid in uids if leader_among(before, uid) != self.leader_of(uid)}
             for notify in self.on_change:
-                notify()
-            self.term.expire_all()
+                notify(moved)
+            for uid in moved:
+                self.terms[uid].expire_all()
         self._demand = Demand.now(self.demand(), time.time())
 
-    def _acquire_or_renew(self) -> str:
-        """Takes the Lease if it is free, expired or already ours, and returns the leader."""
-        lease = self._read()
-        if lease is None:
-            metadata = {"name": GATEWAY, "namespace": self._namespace}
-            self._cluster.create(COORDINATION_LEASE, {"metadata": metadata, "spec": self._own_spec()})
-            return self._address
-        version, holder = lease["metadata"]["resourceVersion"], _holder_identity(lease)
-        if self._seen is None or self._seen[0] != version:
-            self._seen = version, time.monotonic()
-        if holder not in ("", self._address) and time.monotonic() - self._seen[1] < TERM_SECONDS:
-            return holder
-        lease["metadata"].setdefault("annotations", {})[ANNOTATION] = self._demand.model_dump_json()
-        self._cluster.replace(COORDINATION_LEASE, lease | {"spec": self._own_spec()})
-        return self._address
+    def _beat(self) -> frozenset[str]:
+        """Shows that this replica lives, removes those that have fallen silent, and returns the others."""
+        own = Replica(address=self._address, beat=time.time(), demand=self._demand)
+        lease, now, before = self._annotate({self._address: own}), time.monotonic(), self._heard
+        self._heard = {
+            address: before[address]
+            if address in before and before[address][0] == it.beat
+            else (it.beat, now)
+            for address, it in Replica.all_on(lease).items()
+        }
+        if silent := {address for address, (_, at) in self._heard.items() if now - at >= TERM_SECONDS}:
+            self._annotate(dict.fromkeys(silent))
+        return frozenset(self._heard.keys() - silent)
 
-    def _resign(self) -> None:
-        if (lease := self._read()) and _holder_identity(lease) == self._address:
-            self._cluster.replace(COORDINATION_LEASE, lease | {"spec": {}})
-
-    def _read(self) -> Object | None:
-        return self._cluster.get_object(COORDINATION_LEASE, GATEWAY, self._namespace)
-
-    def _own_spec(self) -> Object:
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        return {"holderIdentity": self._address, "leaseDurationSeconds": TERM_SECONDS, "renewTime": now}
-
-
-def _holder_identity(lease: Object) -> str:
-    return str(lease.get("spec", {}).get("holderIdentity", ""))
+    def _annotate(self, replicas: Mapping[str, Replica | None]) -> Object:
+        notes = {annotation_of(address): it and it.model_dump_json() for address, it in replicas.items()}
+        changes = {"metadata": {"annotations": notes}}
+        try:
+            return self._cluster.merge(COORDINATION_LEASE, GATEWAY, changes, self._namespace)
+        except NotFound:
+            with contextlib.suppress(Conflict):
+                self._cluster.create(
+                    COORDINATION_LEASE, {"metadata": {"name": GATEWAY, "namespace": self._namespace}}
+                )
+            return self._cluster.merge(COORDINATION_LEASE, GATEWAY, changes, self._namespace)

@@ -1,24 +1,24 @@
-"""Serves a request here if this gateway leads, and otherwise forwards it to the one that does."""
+"""Serves a request here if this gateway leads its pool, and otherwise forwards it to the one that does."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from http import HTTPStatus
 from typing import TypeVar
 
-import aiohttp
 from aiohttp import web
-from yarl import URL
 
 from brink.api.addresses import https_url, split_address
-from brink.api.failures import Unavailable
+from brink.api.failures import Failure, Unavailable
 from brink.api.leases import LeaseRequest, PrefetchRequest
-from brink.api.relay import CONNECTION_ERRORS
 from brink.api.routes import RETRY_HEADER
-from brink.api.serving import encoded
+from brink.api.serving import answer, bearer, encoded
+from brink.errors import BrinkError
+from brink.sdk.connection import Dropped
 from brink_gateway.auth.credentials import Credentials
+from brink_gateway.common.connections import Peer
 from brink_gateway.leader.election import TERM_SECONDS, Election
 
 R = TypeVar("R", LeaseRequest, PrefetchRequest)
@@ -38,35 +38,39 @@ class Call:
 
     method: str
     path: str
-    headers: Mapping[str, str]
+    token: str
+    is_retry: bool = False
+    is_forwarded: bool = False
 
     @classmethod
     def of(cls, request: web.Request) -> "Call":
-        return cls(request.method, request.rel_url.raw_path, request.headers)
+        flags = RETRY_HEADER in request.headers, _FORWARDED_HEADER in request.headers
+        return cls(request.method, request.rel_url.raw_path, bearer(request), *flags)
 
 
 class LeaderForwarder:
-    def __init__(
-        self, election: Election, credentials: Credentials, server_name: str, session: aiohttp.ClientSession
-    ) -> None:
+    def __init__(self, election: Election, credentials: Credentials, server_name: str) -> None:
         self._election = election
         self._credentials = credentials
-        self._server_name = server_name
-        self._session = session
+        self._peers = defaultdict[str, Peer](lambda: Peer(server_name))
 
-    async def handle(self, request: Call, asked: R, serve: Serve[R]) -> web.Response:
+    def forget_replicas(self, _pool_uids: object) -> None:
+        for address in self._peers.keys() - self._election.replicas:
+            self._peers.pop(address).close()
+
+    async def handle(self, pool_uid: str, request: Call, asked: R, serve: Serve[R]) -> web.Response:
         """Returns the leader's response. If the leader changes meanwhile, the request goes to the new one."""
         deadline = time.monotonic() + asked.timeout_seconds
-        retry = RETRY_HEADER in request.headers
+        retry = request.is_retry
         give_up_at, tried = 0.0, None
         while True:
-            leader = self._election.leader
-            with contextlib.suppress(*CONNECTION_ERRORS):
-                async with self._election.term.timeout():
-                    if self._election.leading:
+            leader = self._election.leader_of(pool_uid)
+            with contextlib.suppress(Dropped, TimeoutError):
+                async with self._election.terms[pool_uid].timeout():
+                    if self._election.leads(pool_uid):
                         return await serve(asked, retry)
-                    if _FORWARDED_HEADER in request.headers:
-                        raise Unavailable("this gateway does not hold the queues. Try again.")
+                    if request.is_forwarded:
+                        raise Unavailable("this gateway does not hold the pool's queue. Try again.")
                     response = await self._forward(request, leader, asked, retry) if leader else None
                     if response is not None:
                         return response
@@ -75,11 +79,11 @@ class LeaderForwarder:
                 give_up_at, tried = now + _FAILOVER_SECONDS, leader
             if now > give_up_at:
                 raise Unavailable(
-                    f"the gateway that holds the queues ({leader}) cannot be reached. Try again."
+                    f"the gateway that holds the pool's queue ({leader}) cannot be reached. Try again."
                 )
-            if leader == self._election.leader:
+            if leader == self._election.leader_of(pool_uid):
                 with contextlib.suppress(TimeoutError):
-                    async with self._election.term.timeout():
+                    async with self._election.terms[pool_uid].timeout():
                         await asyncio.sleep(_PAUSE_SECONDS)
             retry = True
             if asked.timeout_seconds:
@@ -93,16 +97,15 @@ class LeaderForwarder:
 
         The leader reviews the caller's token itself, so gateways need no trust in each other.
         """
-        headers = {"Authorization": request.headers["Authorization"], _FORWARDED_HEADER: "1"}
-        async with self._session.request(
-            request.method,
-            URL(https_url(*split_address(leader))).with_path(request.path, encoded=True),
-            data=None if request.method == "DELETE" else encoded(asked),
-            headers=headers | ({RETRY_HEADER: "1"} if retry else {}),
-            ssl=self._credentials.client_tls,
-            server_hostname=self._server_name,
-        ) as response:
-            body = await response.read()
-        if response.status == HTTPStatus.SERVICE_UNAVAILABLE:
+        url, tls = https_url(*split_address(leader)), self._credentials.client_tls
+        body = b"" if request.method == "DELETE" else encoded(asked)
+        headers = f"{_FORWARDED_HEADER}: 1\r\n" + f"{RETRY_HEADER}: 1\r\n" * retry
+        try:
+            body = await self._peers[leader].call(
+                url, tls, request.method, request.path, request.token, body, headers
+            )
+        except Unavailable:
             return None
-        return web.Response(status=response.status, body=body or None, content_type="application/json")
+        except BrinkError as error:  # It is the leader's to count.
+            return answer(failure := Failure.of(error), failure.status)
+        return web.Response(body=body, content_type="application/json") if body else web.Response(status=204)

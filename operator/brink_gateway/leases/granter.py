@@ -1,6 +1,7 @@
-"""Makes lease requests idempotent. Only the leader runs this."""
+"""Makes lease requests idempotent. Only a pool's leader runs this for it."""
 
 import asyncio
+from collections.abc import Set
 from dataclasses import dataclass
 
 from brink.api.failures import Failure
@@ -50,15 +51,16 @@ class LeaseGranter:
         self._credentials = credentials
         self._tasks = tasks
         self._pending: dict[LeaseName, _Pending] = {}
-        self.forget_leases()
-
-    def forget_leases(self) -> None:
-        """Starts afresh after a change of leader, since another gateway may grant or end the same names."""
         self._outcomes = OutcomeCache()
-        self._inherited = InheritedLeases(self._nodes, self._tasks)
+        self._inherited: dict[str, InheritedLeases] = {}
+
+    def forget_leases(self, pool_uids: Set[str]) -> None:
+        """Starts afresh after a change of leader, since another gateway may grant or end the same names."""
+        self._outcomes.forget(pool_uids)
+        self._inherited = {uid: each for uid, each in self._inherited.items() if uid not in pool_uids}
 
     def forget_pool(self, pool: Pool) -> None:
-        self._inherited.forget_pool(pool.uid)
+        self._inherited.pop(pool.uid, None)
 
     async def grant(self, pool: Pool, name: LeaseName, request: LeaseRequest, retry: bool) -> bytes:
         """Returns the lease's Grant as JSON. `retry` says that an earlier attempt may have reached another leader."""
@@ -101,8 +103,10 @@ class LeaseGranter:
     async def _allocate(
         self, scheduler: PoolScheduler, pool: Pool, name: LeaseName, request: LeaseRequest, retry: bool
     ) -> Allocation:
+        if pool.uid not in self._inherited:
+            self._inherited[pool.uid] = InheritedLeases(self._nodes, self._tasks)
         try:
-            if parts := await self._inherited.parts_of(name, retry):
+            if parts := await self._inherited[pool.uid].parts_of(name, retry):
                 if _satisfies(merge_parts([lease for lease, _ in parts]), request, pool):
                     return Allocation(parts)
                 if not retry:

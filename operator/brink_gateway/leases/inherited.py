@@ -14,35 +14,33 @@ _LIST_SECONDS = 2
 
 
 class InheritedLeases:
-    """Knows, for one term as leader, which nodes have leases from before it.
+    """Knows, for one term as a pool's leader, which nodes have leases from before it.
 
-    Each node is asked once for each pool, and not for each request.
+    Each node is asked once, and not for each request.
     """
 
     def __init__(self, nodes: NodeCache, tasks: BackgroundTasks) -> None:
         self._nodes = nodes
         self._tasks = tasks
-        self._asked: dict[str, set[AgentClient]] = {}
+        self._asked: set[AgentClient] = set()
         self._listings: set[asyncio.Task[None]] = set()
         self._nodes_by_lease: dict[LeaseName, set[AgentClient]] = {}
 
-    def forget_pool(self, pool_uid: str) -> None:
-        self._asked.pop(pool_uid, None)
-
     async def parts_of(self, name: LeaseName, retry: bool) -> list[tuple[Lease, NodeAccess]]:
         """Returns the lease's parts as they were granted. With `retry`, one out of reach is left out, to be ended."""
-        asked = self._asked.setdefault(name.pool_uid, set())
-        for agent in self._nodes.agents_of(name.pool_uid).values():
-            if agent not in asked and agent.live:
-                asked.add(agent)
+        for agent in set(self._nodes.agents_of(name.pool_uid).values()) - self._asked:
+            if agent.live:
+                self._asked.add(agent)
                 self._listings.add(self._tasks.start(self._list(agent, name.pool_uid)))
         if self._listings:  # A node that hangs holds up requests once, and briefly.
             waited = set(self._listings)
             await asyncio.wait(waited, timeout=_LIST_SECONDS)
             self._listings -= waited
+        if name not in self._nodes_by_lease:
+            return []
         path, query = NODE_GRANTS.format(pool_uid=name.pool_uid), GrantQuery(owner=name.owner, id=name.name)
         parts = []
-        for agent in [each for each in self._nodes_by_lease.get(name, ()) if each.live]:
+        for agent in [each for each in self._nodes_by_lease[name] if each.live]:
             try:
                 parts += (await agent.ask("POST", path, query, Grants)).parts
             except AgentFailed as error:
@@ -54,7 +52,7 @@ class InheritedLeases:
         try:
             found = await agent.ask("GET", NODE_LEASES.format(pool_uid=pool_uid), None, LeaseList)
         except AgentFailed:
-            self._asked.get(pool_uid, set()).discard(agent)
+            self._asked.discard(agent)
             return
         for lease in found.leases:
             self._nodes_by_lease.setdefault(LeaseName(pool_uid, lease.owner, lease.id), set()).add(agent)

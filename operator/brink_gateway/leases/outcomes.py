@@ -1,6 +1,7 @@
 """Remembers what became of recent requests, so that a repeated one gets the same answer."""
 
 from collections import OrderedDict
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,6 +48,10 @@ class OutcomeCache:
         self._bytes += _size(outcome)
         while self._bytes > self._max_bytes:
             self._bytes -= _size(self._outcomes.popitem(last=False)[1])
+
+    def forget(self, pool_uids: Set[str]) -> None:
+        for name in [name for name in self._outcomes if name.pool_uid in pool_uids]:
+            self._bytes -= _size(self._outcomes.pop(name))
 
 
 def _size(outcome: Outcome) -> int:

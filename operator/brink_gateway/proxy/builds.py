@@ -35,8 +35,8 @@ class BuildProxy:
             return answer(await self._schedulers.of(pool).prefetch(asked))
 
         path = routes.IMAGES.format(namespace=pool.namespace, pool=pool.name)
-        call = Call("POST", path, {"Authorization": f"Bearer {token}"})
-        await self._leader.handle(call, PrefetchRequest(images=[], timeout_seconds=seconds), serve)
+        call = Call("POST", path, token)
+        await self._leader.handle(pool.uid, call, PrefetchRequest(images=[], timeout_seconds=seconds), serve)
 
     async def ask(self, pool: Pool, asked: BuildRequest, token: str) -> web.Response:
         await self.wake(pool, token, POLL_SECONDS)

@@ -1,8 +1,11 @@
 """Chooses the nodes that a group of sandboxes goes on."""
 
 from collections.abc import Mapping
+from operator import attrgetter, itemgetter
 
 from brink_gateway.cluster.slots import Room
+
+_WARMTH = attrgetter("warm", "free")
 
 
 def pack(
@@ -14,6 +17,10 @@ def pack(
     free slot will do. Either way it goes on the fewest nodes, and on the warmest of those that serve equally.
     If `tight`, it goes on the fullest of those instead, so that the others fall idle and can be given back.
     """
+    if rooms and not tight:  # Most leases end here, at a fraction of the cost.
+        node = max(zip(map(_WARMTH, rooms.values()), rooms, strict=True), key=itemgetter(0))[1]
+        if rooms[node].warm >= count:
+            return {node: count}
     offers = {node: room.warm for node, room in rooms.items()}
     if not warm_only and sum(offers.values()) < count:
         offers = {node: room.free for node, room in rooms.items()}

@@ -22,6 +22,7 @@ from brink_gateway.scheduling.fair_queue import FairQueue, Ticket
 from brink_gateway.scheduling.holds import GroupHold, GuestStartFailed, HoldFailed
 from brink_gateway.scheduling.oversized import oversized_rooms
 from brink_gateway.scheduling.packing import pack
+from brink_gateway.scheduling.rooms import PoolRooms
 from brink_gateway.scheduling.shortage import require_large_enough, require_room_for_size, shortage_error
 
 _SETTLE_SECONDS = 0.25
@@ -72,11 +73,7 @@ class PoolScheduler:
         self._pool = pool
         self._tasks = tasks
         self._queue: FairQueue[_Waiter] = FairQueue()
-        self._capacity = 0
-        """How many of its own sandboxes the pool admits."""
-        self._tuned_capacity: int | None = None
-        """How many of those its nodes want to give, if that is fewer."""
-        self._size: object = None
+        self._rooms = PoolRooms(pool)
         self.metrics = PoolMetrics(pool.current.namespace, pool.current.name, self._queue.__len__)
 
     async def lease(self, name: str, owner: str, request: LeaseRequest) -> Allocation:
@@ -90,8 +87,7 @@ class PoolScheduler:
         arrival, failed_starts = time.monotonic(), 0
         deadline = arrival + request.timeout_seconds
         last_failure: str | None = None
-        with self.demand.waiting(request.count, sandbox, arrival):
-            image = await self._prepare_image(request, sandbox)
+        image = await self._prepare_image(request, sandbox, arrival)
         waiter = self._waiter(owner, request, image)
         self._queue.add(waiter)
         while hold := await self._wait_for_slots(waiter, request, arrival, deadline):
@@ -160,7 +156,7 @@ class PoolScheduler:
         """Serves the queue. A request that must wait keeps the nodes that it could use, and leaves the others."""
         agents, uid = self._pool.agents, self._pool.uid
         self._follow_size()
-        rooms = {name: agent.slots.room(uid) for name, agent in agents.items() if not agent.backing_off}
+        rooms = self._rooms.by_node.copy()
         while waiter := self._first():
             image, sandbox = waiter.image, waiter.sandbox
             its_rooms = {name: agents[name].slots.room(uid, sandbox) for name in rooms} if sandbox else rooms
@@ -191,32 +187,26 @@ class PoolScheduler:
                 return
 
     def _first(self) -> _Waiter | None:
-        return self._queue.first(self._fits) if self._capacity else None
+        return self._queue.first(self._fits) if self._rooms.admitted else None
 
     def _fits(self, waiter: _Waiter) -> bool:
-        return waiter.count <= (self._admitted(waiter.sandbox) if waiter.sandbox else self._capacity)
+        return waiter.count <= (self._admitted(waiter.sandbox) if waiter.sandbox else self._rooms.admitted)
 
     def _admitted(self, sandbox: Sandbox | None) -> int:
         return sum(agent.slots.admitted(self._pool.uid, sandbox) for agent in self._pool.agents.values())
 
     def _is_oversized(self, waiter: _Waiter) -> bool:
         """Says whether only the nodes' tuning keeps the request from ever fitting."""
-        if self._tuned_capacity is None:
+        if self._rooms.tuned >= self._rooms.admitted:
             return False
         if not (waiter.image or waiter.sandbox):
-            return waiter.count > self._tuned_capacity
+            return waiter.count > self._rooms.tuned
         agents, image, uid = self._pool.agents.values(), waiter.image, self._pool.uid
         usable = (agent for agent in agents if not image or image.can_run_on(agent))
         return waiter.count > sum(agent.slots.tuned(uid, waiter.sandbox) for agent in usable)
 
     def _follow_size(self) -> None:
-        self._capacity = self._admitted(None)
-        tuned = sum(agent.slots.tuned(self._pool.uid) for agent in self._pool.agents.values())
-        self._tuned_capacity = tuned if tuned < self._capacity else None
-        budgets = (agent.slots.budget(self._pool.uid) for agent in self._pool.agents.values())
-        size = self._capacity, [(each.admitted, each.most_vcpus) for each in budgets if each]
-        if size != self._size:
-            self._size = size
+        if self._rooms.refresh():
             self._queue.reconsider(self._fits)
 
     def _waiter(self, owner: str, request: LeaseRequest, image: LeaseImage | None) -> _Waiter:
@@ -229,13 +219,16 @@ class PoolScheduler:
             owner, request.count, request.timeout_seconds == 0, image, sandbox, turn, weight=weight
         )
 
-    async def _prepare_image(self, request: LeaseRequest, sandbox: Sandbox | None) -> LeaseImage | None:
+    async def _prepare_image(
+        self, request: LeaseRequest, sandbox: Sandbox | None, arrival: float
+    ) -> LeaseImage | None:
         if not (name := self._pool.current.other_image(request.image)):
             return None
         _require_timeout(request, "image")
         try:
-            async with asyncio.timeout(request.timeout_seconds):
-                return await self.images.prepare(name, request.count, sandbox)
+            with self.demand.waiting(request.count, sandbox, arrival):
+                async with asyncio.timeout(request.timeout_seconds):
+                    return await self.images.prepare(name, request.count, sandbox)
         except TimeoutError:
             if not self.images.is_preparing(name):
                 raise self._timeout_error(request, f"too few nodes could take the image {name}") from None

@@ -1,6 +1,7 @@
 """Keeps one scheduler for each pool that has been asked for something."""
 
 import time
+from collections.abc import Set
 
 from brink.errors import PoolNotFound
 from brink_gateway.cluster.nodes import NodeCache
@@ -39,6 +40,6 @@ class Schedulers:
         if scheduler := self._by_uid.pop(pool.uid, None):
             scheduler.close()
 
-    def forget_digests(self) -> None:
-        for scheduler in self._by_uid.values():
-            scheduler.images.forget_digests()
+    def forget_digests(self, pool_uids: Set[str]) -> None:
+        for uid in self._by_uid.keys() & pool_uids:
+            self._by_uid[uid].images.forget_digests()
