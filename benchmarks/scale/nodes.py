@@ -53,7 +53,7 @@ def node_object(name, pool):
 class Agent:
     """It has a token, a connection and a watch of its own, as a real one has."""
 
-    def __init__(self, cluster, name):
+    def __init__(self, cluster, name, url=None, key=None):
         self.node = None
         self.ended_sweep_at = None
         self.leased = 0
@@ -61,9 +61,11 @@ class Agent:
         self._watch = cluster.watch(SandboxNode, name)
         self._written = None
         self._lock = threading.Lock()
-        key = credentials.new_key().public_key()
-        pem = key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-        self._endpoint = Endpoint(url=f"https://{name}.invalid:7443", public_key=pem.decode())
+        public_key = (key or credentials.new_key()).public_key()
+        pem = public_key.public_bytes(
+            serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+        )
+        self._endpoint = Endpoint(url=url or f"https://{name}.invalid:7443", public_key=pem.decode())
         self.watching = threading.Event()
         threading.Thread(target=self._follow, daemon=True).start()
 

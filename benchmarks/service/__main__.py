@@ -4,7 +4,7 @@ import signal
 import tempfile
 from pathlib import Path
 
-from benchmarks.service import burst, carrying, crowd, e2b, latency, outputs
+from benchmarks.service import burst, crowd, e2b, fleet, images, latency, leases, outputs
 from benchmarks.service.stage import Stage
 from brink.cli.output import progress, table
 from brink.topology.machine import this_machine
@@ -16,7 +16,9 @@ PARTS = {
     "outputs": outputs.measure,
     "burst": burst.measure,
     "crowd": crowd.measure,
-    "carrying": carrying.measure,
+    "leases": leases.measure,
+    "images": images.measure,
+    "fleet": fleet.measure,
 }
 
 

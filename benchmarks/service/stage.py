@@ -32,6 +32,11 @@ async def medians(calls, rounds=20, each=50):
     return {name: statistics.median(taken) for name, taken in times.items()}
 
 
+def cpu_seconds(pids):
+    """Of all their threads, those that have ended too. A process's clock has a number that its pid gives."""
+    return sum(time.clock_gettime(~int(pid) << 3 | 2) for pid in pids)
+
+
 def workers_of(supervisor):
     children = Path(f"/proc/{supervisor}/task/{supervisor}/children").read_text().split()
     return [pid for pid in children if b"brink_agent.worker" in Path(f"/proc/{pid}/cmdline").read_bytes()]
@@ -43,6 +48,8 @@ class Stage:
         flags = [f"--insecure-registry={registry.host}"] if registry else []
         self._dev = DevCluster(folder / "cluster", nodes=nodes, image_flags=flags)
         self.kubectl = self._dev.kubectl
+        self.state_dir = self._dev.dir / "agent"
+        """The first agent's."""
 
     def __enter__(self):
         self._dev.up()
@@ -53,10 +60,11 @@ class Stage:
         self._dev.down()
 
     @contextlib.asynccontextmanager
-    async def pool(self, guests, nodes=1, memory="4Mi", image=None, **spec):
+    async def pool(self, guests, nodes=1, memory="4Mi", image=None, allowed_images=(), **spec):
         """Full, with `guests` on each node. A pool of one node is the first agent's."""
         spec |= {"nodeSelector": {"kubernetes.io/hostname": "local"}} if nodes == 1 else {}
-        sandbox = {"runtime": "Process", "memory": memory} | ({"image": image} if image else {})
+        sandbox = {"runtime": "Process", "memory": memory, "allowedImages": [*allowed_images]}
+        sandbox |= {"image": image} if image else {}
         density = {"fixed": guests / self.status("sandboxnode/local")["host"]["sandboxCpus"]}
         self.apply("SandboxPool", spec | {"sandbox": sandbox, "density": density, "maxNodes": nodes})
         self.kubectl("wait", "sbp/bench", "--for=condition=Ready", "--timeout=100s")
