@@ -32,6 +32,10 @@ _OUTSIDE = (PUBLIC, OTHER_PUBLIC, CLUSTER, PRIVATE, OTHER_PRIVATE, SHARED, RESOL
 _TUNSETIFF, _TAP_WITHOUT_HEADER = 0x400454CA, 0x1002
 
 
+def ip(*commands):
+    kernel.run("ip", "-batch", "-", script="".join(f"{command}\n" for command in commands))
+
+
 @contextlib.contextmanager
 def handling(handlers):
     """Calls each descriptor's handler, in a thread, whenever it can be read."""
@@ -131,7 +135,7 @@ def world(zone=None):
         stack.enter_context(kernel.inside(node))
         kernel.set_option("ipv4/ip_forward", 1)
         kernel.set_option("ipv4/conf/all/rp_filter", 1)
-        kernel.ip(
+        ip(
             "link set lo up",
             f"link add eth0 up type veth peer name eth0 netns /proc/{os.getpid()}/fd/{outside}",
             f"address add {NODE}/24 dev eth0",
@@ -143,7 +147,7 @@ def world(zone=None):
         )
         serve(LOOPBACK_RESOLVER)
         with kernel.inside(outside):
-            kernel.ip(
+            ip(
                 *("link set lo up", "link set eth0 up", "address add 203.0.113.2/24 dev eth0"),
                 *(f"address add {address}/32 dev lo" for address in _OUTSIDE),
                 f"route add default via {NODE}",
@@ -191,7 +195,7 @@ class StandIn:
             with kernel.inside(stack):
                 kernel.set_option("ipv6/conf/all/disable_ipv6", 1)
                 inner = held.enter_context(_open_tap("eth0"))
-                kernel.ip(
+                ip(
                     f"link set eth0 address {addresses.GUEST_MAC} up",
                     f"address add {addresses.GUEST} dev eth0",
                     f"route add default via {addresses.GATEWAY.ip}",

@@ -18,6 +18,7 @@ from brink.resources.units import size_bytes
 from brink_agent.builds.build import Build
 from brink_agent.builds.builder import StepFailed
 from brink_agent.guests import GuestManager, OwnerKind
+from brink_agent.guests.priority import BUILD_NICE, set_nice
 from brink_agent.pools.controller import PoolController
 from brink_agent.pools.guests import RETIRED, PoolGuest
 from brink_agent.pools.launch_request import RECALLED, LaunchRequest
@@ -129,6 +130,7 @@ class Builds:
                     raise ImageError(f"The builder did not start ({problem.reason}). {problem.message}")
                 (member,) = self._pool.launches.guests_of(request)
                 assert member.guest
+                set_nice(member.guest, BUILD_NICE)
                 async with (
                     self._workers.suspending(member.guest),
                     await GuestConnection.open(member.guest.address, member.id, _CONNECT_SECONDS) as guest,

@@ -76,6 +76,10 @@ class SlotAllocator:
         return self._reserved
 
     @property
+    def has_queue(self) -> bool:
+        return bool(self._queue)
+
+    @property
     def admitted(self) -> Resources:
         """The budget under the tightest limit. That takes the same share of the vCPUs as of the slots."""
         budget, limit = self.budget, self.limit

@@ -1,6 +1,7 @@
 """The steps of a launch. Each raises LaunchFailed, and leaves the cleaning up to the manager."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from brink.resources.network import Network
 from brink_agent.errors import LaunchFailed, failing_as, failure
 from brink_agent.guests.console import Console, quotable
 from brink_agent.guests.guest import Guest
+from brink_agent.guests.priority import Recycling
 from brink_agent.guests.process_watch import ProcessWatch
 from brink_agent.host import affinity, procfs
 from brink_agent.images.image import Image
@@ -26,16 +28,19 @@ SETUP_DEADLINE_S = 600
 _NOT_STARTED = "A guest could not be started: {}. Check the node's disk space and limits."
 
 
-async def boot(guest: Guest, image: Image) -> None:
+async def boot(guest: Guest, image: Image, recycling: Recycling) -> None:
     """Starts a guest, waits for its daemon to answer, and pins its threads."""
     with failing_as("BootFailed", _NOT_STARTED):
         start = partial(guest.runtime.start, guest.paths, guest.sandbox, guest.slot, image)
         await uninterrupted(_start(guest, start))
-        await await_answer(guest)
+        with recycling.yielding(guest):
+            await await_answer(guest)
         await _find_and_pin(guest)
 
 
-async def restore(guest: Guest, snapshot: Snapshot, egress: Egress) -> None:
+async def restore(
+    guest: Guest, snapshot: Snapshot, egress: Egress, recycling: Recycling | None = None
+) -> None:
     """Like `boot`, from a snapshot. The handshake gives the guest its own name, the time and fresh randomness."""
     runtime = guest.require_snapshot_runtime()
     try:
@@ -43,8 +48,9 @@ async def restore(guest: Guest, snapshot: Snapshot, egress: Egress) -> None:
             await uninterrupted(_start(guest, partial(runtime.start_from, guest.paths, snapshot, guest.slot)))
             if snapshot.network:  # Before it runs.
                 await narrow(guest, snapshot.network, egress)
-            await _unless_it_dies(guest, runtime.load(guest.paths, guest.sandbox))
-            await await_answer(guest)
+            with recycling.yielding(guest) if recycling else contextlib.nullcontext():
+                await _unless_it_dies(guest, runtime.load(guest.paths, guest.sandbox))
+                await await_answer(guest)
             await _find_and_pin(guest)
     except LaunchFailed as error:
         if error.problem.reason != "BootFailed":

@@ -16,6 +16,7 @@ from brink_agent.guests import capture, launch
 from brink_agent.guests.guest import Guest
 from brink_agent.guests.host_changes import HostChanges
 from brink_agent.guests.owner import Owner
+from brink_agent.guests.priority import Recycling
 from brink_agent.guests.registry import GuestRegistry
 from brink_agent.guests.snapshots import SnapshotStore, TemplateKey
 from brink_agent.host.disk import Disk
@@ -51,6 +52,7 @@ class GuestManager:
         self.disk = disk
         self.egress = egress
         self.host_changes = host_changes
+        self.recycling = Recycling()
         self.cgroup = registry.cgroup
         """The parent of its guests' cgroups. It need not exist."""
         self._registry = registry
@@ -123,7 +125,7 @@ class GuestManager:
     async def launch_from(self, snapshot: Snapshot, slot: Slot, owner: Owner) -> Guest:
         """Like `launch`, but restores a snapshot. The copy then needs neither the original nor the snapshot."""
         async with self._launching, self._registry.new_guest(snapshot.sandbox, slot, owner) as guest:
-            await launch.restore(guest, snapshot, self.egress)
+            await launch.restore(guest, snapshot, self.egress, self.recycling)
             return _record_launched(guest)
 
     @contextlib.asynccontextmanager
@@ -193,7 +195,8 @@ class GuestManager:
     async def destroy(self, guest: Guest) -> None:
         """Returns when nothing is left of the guest. After a BrinkError it may be called again."""
         async with guest.change_lock:
-            await self._registry.destroy(guest)
+            with self.recycling.yielding(guest):
+                await self._registry.destroy(guest)
 
     async def recover(self, patience_s: float | None = None) -> list[Guest]:
         """Adopts the guests of earlier agents that are whole and alive, and destroys all else of theirs.
@@ -217,7 +220,7 @@ class GuestManager:
 
     async def _boot(self, guest: Guest, image: Image) -> None:
         async with self._launching:
-            await launch.boot(guest, image)
+            await launch.boot(guest, image, self.recycling)
         await launch.set_up(guest)
 
 

@@ -9,12 +9,12 @@ import argparse
 import contextlib
 import itertools
 import json
-import os
 import secrets
 import socket
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Self
 
@@ -24,7 +24,7 @@ from brink.resources.network import Network
 from brink_agent.errors import failing_as, failure
 from brink_agent.host.cgroups import Cgroup
 from brink_agent.host.procfs import ProcessId, identify
-from brink_agent.network import addresses, kernel, proxy, rules
+from brink_agent.network import addresses, kernel, netlink, proxy, rules
 from brink_agent.network.addresses import LINK_PREFIX, NAMESERVERS, PEER, UPLINK, Link
 from brink_agent.network.resolvers import node_resolvers
 
@@ -68,6 +68,9 @@ class Egress:
         self.settings = settings
         self._marker = state_dir / "egress-table"
         self._table = f"brink-{name}"
+        self._writing = threading.Lock()
+        self._written: tuple[Sequence[IPv4Address], int] | None = None
+        """The table's resolvers, and the generation that the node's rules have if nobody has changed them since."""
         # In turn, so that the node has long forgotten an address's connections when the next guest gets it.
         self._numbers = itertools.count(secrets.randbelow(addresses.LINKS))
 
@@ -136,7 +139,7 @@ class Egress:
             ) from error
 
     def _rules(self, network: Network, link: Link, resolvers: Sequence[IPv4Address]) -> str:
-        return rules.of_namespace(network, self.settings.allowance, link, resolvers, _node_addresses())
+        return rules.of_namespace(network, self.settings.allowance, link, resolvers, netlink.local_ranges())
 
     def _require(self, network: Network, cgroup: Cgroup | None) -> None:
         if network.domains and not cgroup:
@@ -152,12 +155,18 @@ class Egress:
 
     def _connect(self, link: Link, namespace: int, guest_id: str, resolvers: Sequence[IPv4Address]) -> None:
         """Does the node's part."""
-        self._marker.touch()
-        # Each time, since a firewall's reload may have flushed it.
-        kernel.nft(rules.of_node(self._table, resolvers))
+        self._write_table(resolvers)
         _add_veth(link, namespace, guest_id)
         if any(resolver.is_loopback for resolver in resolvers):
             kernel.set_option(f"ipv4/conf/{link.name}/route_localnet", 1)
+
+    def _write_table(self, resolvers: Sequence[IPv4Address]) -> None:
+        """Writes it again after any change of the node's rules, since a firewall's reload may have flushed it."""
+        with self._writing:
+            if self._written != (resolvers, generation := kernel.rules_generation()):
+                self._marker.touch()
+                kernel.nft(rules.of_node(self._table, resolvers))
+                self._written = resolvers, generation + 1
 
     def _free_link(self) -> Link:
         for number in itertools.islice(self._numbers, addresses.LINKS):
@@ -185,19 +194,10 @@ def _link_of(guest_id: str) -> Link:
     return Link(int(names[max(names)].removeprefix(LINK_PREFIX)))
 
 
-def _node_addresses() -> list[IPv4Network]:
-    routes = json.loads(kernel.run("ip", "-4", "-json", "route", "show", "table", "local", "type", "local"))
-    return [IPv4Network(route["dst"]) for route in routes if route["dst"] != "default"]
-
-
 def _add_veth(link: Link, namespace: int, guest_id: str) -> None:
-    """Neighbours are permanent throughout: the kernel keeps only 1,024 others, for all namespaces together."""
-    kernel.ip(
-        f"link add {link.name} address {addresses.LINK_MAC} type veth"
-        f" peer name {UPLINK} address {addresses.UPLINK_MAC} netns /proc/{os.getpid()}/fd/{namespace}",
-        f"link set {link.name} alias {guest_id} up",
-        f"neighbour add {PEER} lladdr {addresses.UPLINK_MAC} dev {link.name} nud permanent",
-        f"route add {link.plain}/31 via {PEER} dev {link.name} onlink",
-    )
+    netlink.add_veth(link.name, UPLINK, addresses.UPLINK_MAC, namespace)
     kernel.set_option(f"ipv6/conf/{link.name}/disable_ipv6", 1)
     kernel.set_option(f"ipv4/conf/{link.name}/forwarding", 1)
+    netlink.bring_up(link.name, addresses.LINK_MAC, alias=guest_id)
+    netlink.add_neighbour(link.name, PEER, addresses.UPLINK_MAC)
+    netlink.add_route(link.name, PEER, to=f"{link.plain}/31")

@@ -1,4 +1,4 @@
-"""How the kernel's network is changed: by `ip` and `nft`, and by the few calls for which they will not do.
+"""Network namespaces, their options and their netfilter.
 
 All of it acts on the namespace of the calling thread, which a child inherits.
 """
@@ -12,20 +12,23 @@ import struct
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from brink.errors import BrinkError
 from brink.tools.lookup import on_path
+from brink_agent.network import netlink
 
 _DEADLINE_S = 120
 _PACKAGES = {"ip": "iproute2", "nft": "nftables", "sh": "dash"}
 _CLONE_NEWNET = 0x4000_0000
 _libc = ctypes.CDLL(None, use_errno=True)
 
-# From linux/netlink.h, and nfnetlink.h, nfnetlink_conntrack.h and nf_tables.h in linux/netfilter.
+# From nfnetlink.h, nfnetlink_conntrack.h and nf_tables.h in linux/netfilter.
 _NETLINK_NETFILTER, _NFTABLES, _INET = 12, 10, 1
 _BATCH_BEGIN, _BATCH_END, _DELETE_TABLE = 16, 17, _NFTABLES << 8 | 2
 _DELETE_CONNECTIONS = 1 << 8 | 2
-_REQUEST, _ACKNOWLEDGE, _TABLE_NAME = 1, 4, 1
+_GET_GENERATION = _NFTABLES << 8 | 16
+_TABLE_NAME = _GENERATION = 1
 
 
 def run(program: str, *arguments: str | Path, script: str = "") -> str:
@@ -40,10 +43,6 @@ def run(program: str, *arguments: str | Path, script: str = "") -> str:
     if done.returncode:
         raise BrinkError(f"{program} said: {' '.join(done.stderr.replace('^', '').split())[:500]}")
     return done.stdout
-
-
-def ip(*commands: str) -> None:
-    run("ip", "-batch", "-", script="".join(f"{command}\n" for command in commands))
 
 
 def nft(script: str) -> None:
@@ -79,39 +78,42 @@ def inside(namespace: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def inside_that_of(pid: int) -> Iterator[None]:
-    with Path(f"/proc/{pid}/ns/net").open("rb") as namespace, inside(namespace.fileno()):
+    with namespace_of(pid) as namespace, inside(namespace.fileno()):
         yield
+
+
+def namespace_of(pid: int) -> BinaryIO:
+    return Path(f"/proc/{pid}/ns/net").open("rb")
 
 
 def delete_table(name: str) -> None:
     """Deletes an inet table if it is there. It uses netlink, since the janitor outlives the files of `nft`."""
-    text = name.encode() + b"\0"
-    attribute = struct.pack("=HH", 4 + len(text), _TABLE_NAME) + text + bytes(-len(text) % 4)
-    _ask_netfilter(
-        _message(_BATCH_BEGIN, 0, 0, _NFTABLES)
-        + _message(_DELETE_TABLE, _ACKNOWLEDGE, _INET, 0, attribute)
-        + _message(_BATCH_END, 0, 0, _NFTABLES),
-        harmless=(errno.ENOENT, errno.EOPNOTSUPP),
-    )
+    attribute = netlink.attribute(_TABLE_NAME, name.encode() + b"\0")
+    try:
+        netlink.ask(
+            _NETLINK_NETFILTER,
+            _message(_BATCH_BEGIN, 0, 0, _NFTABLES)
+            + _message(_DELETE_TABLE, netlink.ACKNOWLEDGE, _INET, 0, attribute)
+            + _message(_BATCH_END, 0, 0, _NFTABLES),
+        )
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.EOPNOTSUPP):
+            raise
+
+
+def rules_generation() -> int:
+    """Returns a number that rises by one with each change of any nftables rule."""
+    (answer,) = netlink.ask(_NETLINK_NETFILTER, _message(_GET_GENERATION, netlink.ACKNOWLEDGE, 0, 0))
+    return int.from_bytes(netlink.attributes_in(answer[4:])[_GENERATION])
 
 
 def forget_connections() -> None:
     """Empties the table of connections, so that the next packet of each counts as a new one."""
-    _ask_netfilter(_message(_DELETE_CONNECTIONS, _ACKNOWLEDGE, socket.AF_INET, 0))
+    netlink.ask(_NETLINK_NETFILTER, _message(_DELETE_CONNECTIONS, netlink.ACKNOWLEDGE, socket.AF_INET, 0))
 
 
 def _message(kind: int, flags: int, family: int, resource: int, attributes: bytes = b"") -> bytes:
-    body = struct.pack("!BxH", family, resource) + attributes
-    return struct.pack("=IHH8x", 16 + len(body), kind, _REQUEST | flags) + body
-
-
-def _ask_netfilter(messages: bytes, harmless: tuple[int, ...] = ()) -> None:
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) as netlink:
-        netlink.settimeout(_DEADLINE_S)
-        netlink.send(messages)
-        number = -struct.unpack_from("=i", netlink.recv(4096), 16)[0]
-    if number and number not in harmless:
-        raise OSError(number, os.strerror(number))
+    return netlink.message(kind, flags, struct.pack("!BxH", family, resource) + attributes)
 
 
 @contextlib.contextmanager

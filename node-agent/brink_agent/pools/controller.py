@@ -73,6 +73,7 @@ class PoolController:
         self.size = Resources(1, 1, 1, 1)
         """What one guest of the order counts for."""
         self._machine = machine
+        self._recycling = manager.recycling
         self._on_change = on_change
         self._budget = Resources()
         self._disk_bytes: int | None = None
@@ -279,8 +280,15 @@ class PoolController:
         self.allocator.budget = budget
         in_use = any(map(self.guests.count, (State.HELD, State.DEDICATED, State.LEASED)))
         self._idle_since = None if in_use or not self.order else self._idle_since or math.ceil(time.time())
+        self._recycling.set_urgent(self._is_awaited or not self.guests.count(State.LEASED))
         self.changed.fire()
         self._on_change()
+
+    @property
+    def _is_awaited(self) -> bool:
+        """Whether anybody waits for a guest to start, or for the room of one that ends."""
+        starting = (not each.attached for each in self.guests[State.DEDICATED])
+        return self.allocator.has_queue or any(starting)
 
     @property
     def _own_guests(self) -> int:

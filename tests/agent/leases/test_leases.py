@@ -18,7 +18,7 @@ from brink.resources.host import Allowance
 from brink.resources.node import PoolOrder
 from brink.resources.sandbox import Placement
 from brink.resources.tuning import LearnedSize, TuningOrder
-from brink_agent.guests import OwnerKind, destroy_all, registry
+from brink_agent.guests import OwnerKind, destroy_all, launch, registry
 from brink_agent.leases.holds import Refused
 from brink_agent.main import build_agent
 from brink_agent.parts import Settings, open_parts
@@ -101,6 +101,31 @@ async def test_a_pool_never_holds_more_than_its_size_counting_guests_that_boot_a
             node.leases.release(sandboxes)
     assert node.most_guests == 3
     assert len(set(seen)) == len(seen), "a sandbox serves once"
+
+
+async def test_a_guest_starts_at_the_lowest_priority_beside_a_lease_until_somebody_waits_for_it(agent, monkeypatch):
+    def nice(guest):
+        return os.getpriority(os.PRIO_PROCESS, guest.record.child.pid)
+
+    async def held_up(guest):
+        starting.append(guest)
+        await go.wait()
+        await await_answer(guest)
+
+    starting, go, await_answer, usual = [], asyncio.Event(), launch.await_answer, os.nice(0)
+    async with agent(order(guests=2)) as node:
+        _, released = await node.lease("both", 2)
+        monkeypatch.setattr(launch, "await_answer", held_up)
+        node.leases.release([released])
+        (guest,) = await until(lambda: starting)
+        assert nice(guest) == (19 if os.geteuid() == 0 else usual)
+        waiting = asyncio.create_task(node.lease("next"))
+        await until(lambda: node.pool.awaited)
+        assert nice(guest) == usual
+        go.set()
+        await waiting
+        stat = await node.parts.workers.run(guest, Command(("cat", "/proc/self/stat")))
+        assert int(stat.stdout.split()[18]) == usual
 
 
 def tuned(guests, max_slowdown, first_density=None):

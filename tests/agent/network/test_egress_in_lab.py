@@ -16,6 +16,7 @@ from brink_agent.errors import LaunchFailed
 from brink_agent.network import kernel, rules
 from brink_agent.network.addresses import GATEWAY, GUEST, LOOPBACK_RESOLVERS, NAMESERVERS, Link
 from brink_agent.network.egress import Egress, EgressSettings
+from brink_agent.network.guest_link import add_tap
 from brink_agent.runtimes.jail import API, Jail
 from tests.support.guests import FIRECRACKER, PROCESS, TESTS, output, run, slot_on
 from tests.support.networks import (
@@ -97,7 +98,7 @@ class TestWithStandIns:
         assert trusted.reaches(*EVERYTHING) == {PUBLIC, PRIVATE, SERVICE, NODE}
 
     def test_an_address_that_the_node_gains_later_is_closed_too(self, usual, trusted):
-        kernel.ip("address add 198.51.100.7/32 dev lo")
+        kernel.run("ip", "address", "add", "198.51.100.7/32", "dev", "lo")
         assert (usual.seen_as("198.51.100.7"), trusted.seen_as("198.51.100.7")) == (None, None)
 
     @pytest.mark.parametrize("nameserver", NAMESERVERS, ids=["private", "loopback"])
@@ -162,6 +163,23 @@ class TestWithStandIns:
             assert usual.reaches(*EVERYTHING) == {PUBLIC, OTHER_PUBLIC}
         finally:
             kernel.nft("delete table ip filter")
+
+    def test_a_guest_takes_one_program_and_the_nodes_rules_are_written_only_after_a_change(
+        self, egress, usual, monkeypatch
+    ):
+        def programs_for_a_guest():
+            ran.clear()
+            with egress.joined("g-counted", network(), None, add_tap) as finish:
+                finish(1000)
+            return len(ran)
+
+        ran, run = [], kernel.run
+        programs_for_a_guest()
+        monkeypatch.setattr(kernel, "run", lambda *argv, **more: ran.append(argv) or run(*argv, **more))
+        assert programs_for_a_guest() == 1
+        kernel.nft(f"flush table inet {TABLE}")
+        assert [programs_for_a_guest(), programs_for_a_guest()] == [2, 1]
+        assert usual.seen_as(PUBLIC) == NODE
 
     def test_without_the_nodes_table_the_namespace_still_holds_and_the_next_guest_mends_it(
         self, outside, egress, usual, monkeypatch
