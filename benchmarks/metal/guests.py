@@ -39,6 +39,9 @@ class Samples:
     command_ms: list = field(default_factory=list)
     booted_pss_mib: list = field(default_factory=list)
     restored_pss_mib: list = field(default_factory=list)
+    restored_private_mib: list = field(default_factory=list)
+    restore_faults: list = field(default_factory=list)
+    pause_kib: list = field(default_factory=list)
 
 
 class Stopwatch:
@@ -64,10 +67,17 @@ async def first_command(launch):
     return guest
 
 
+def _number(guest, file, name):
+    return int(re.search(rf"^{name}:\s+(\d+)", Path(f"/proc/{guest.pid}/{file}").read_text(), re.M)[1])
+
+
 def pss_mib(guest):
-    return (
-        int(re.search(r"^Pss: +(\d+)", Path(f"/proc/{guest.pid}/smaps_rollup").read_text(), re.M)[1]) / 1024
-    )
+    return _number(guest, "smaps_rollup", "Pss") / 1024
+
+
+def page_faults(guest):
+    """Minor and major, of the VMM on the host."""
+    return sum(map(int, Path(f"/proc/{guest.pid}/stat").read_text().rpartition(")")[2].split()[7:10:2]))
 
 
 class Trial:
@@ -96,12 +106,14 @@ class Trial:
             await self.destroy([guest])
             async with Stopwatch(samples.restore_ms):
                 guest = await self.launch(slot)
+            samples.restore_faults.append(page_faults(guest))
             await self.destroy([guest])
 
     async def memory(self):
         progress("Measuring memory")
         guests = await together(map(self.launch, self.slots[1:]))
         self.samples.restored_pss_mib += map(pss_mib, guests)
+        self.samples.restored_private_mib += (_number(each, "status", "RssAnon") / 1024 for each in guests)
         await self.destroy(guests)
 
     async def commands(self):
@@ -122,6 +134,7 @@ class Trial:
                 (self.slots[1:], self.samples.fork_group_ms),
             ):
                 guest = await self.launch(self.slots[0])
+                written = _number(guest, "io", "wchar")
                 async with (
                     Stopwatch(took),
                     self.manager.freeze(guest, Stopwatch(self.samples.pause_ms)) as snapshot,
@@ -129,6 +142,7 @@ class Trial:
                     copies = await together(
                         first_command(self.manager.launch_from(snapshot, slot, OWNER)) for slot in slots
                     )
+                self.samples.pause_kib.append((_number(guest, "io", "wchar") - written) / 1024)
                 await self.destroy([guest, *copies])
 
 

@@ -3,7 +3,7 @@
 import math
 from statistics import mean, median
 
-TARGET = 0.25
+TARGET = 0.1
 EMULATED = (
     "**Emulated.** This host is QEMU emulating a CPU. No time here says anything about hardware: compare only "
     "the ratios."
@@ -46,6 +46,9 @@ def of_guests(host, samples, effort):
         f"| Memory per idle guest{label} | PSS in MiB |\n|---|--:|\n"
         f"| Booted | {figure(mean(samples.booted_pss_mib))} |\n"
         f"| Restored, one of {effort.copies} | {figure(mean(samples.restored_pss_mib))} |",
+        f"A restored guest has {figure(mean(samples.restored_private_mib))} MiB of its own, and takes "
+        f"{figure(median(samples.restore_faults))} page faults up to its first command. In a fork's pause its VMM "
+        f"writes {figure(median(samples.pause_kib))} KiB.",
     ]
 
 

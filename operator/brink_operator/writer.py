@@ -77,6 +77,8 @@ def write_spec(cluster: Cluster, node: SandboxNode, spec: SandboxNodeSpec) -> Ob
     operations: list[Object] = [
         {"op": "test", "path": "/metadata/uid", "value": node.metadata.uid},
         {"op": "add", "path": "/spec", "value": spec.wire()},
+        # Nobody applies a SandboxNode. Once this is cleared, the API server no longer tracks who wrote each field.
+        {"op": "add", "path": "/metadata/managedFields", "value": [{}]},
     ]
     written = cluster.patch(_SANDBOX_NODE, node.metadata.name, operations)
     WRITES.labels(_SANDBOX_NODE.name).inc()

@@ -25,6 +25,7 @@ from brink_agent.vsock import Command, GuestConnection, GuestLost
 BOOT_DEADLINE_S = 180
 """Far more than hardware needs: an emulated host that boots several guests at once takes a good part of it."""
 SETUP_DEADLINE_S = 600
+_WARM_UP_SECONDS = 30
 _NOT_STARTED = "A guest could not be started: {}. Check the node's disk space and limits."
 
 
@@ -82,6 +83,13 @@ async def set_up(guest: Guest) -> None:
             f"A guest was lost during sandbox.setup ({error}). Check that the commands fit in its memory"
             + (guest.console_note() or "."),
         ) from error
+
+
+async def warm_up(guest: Guest) -> None:
+    """Has a template run one command, so that its copies share the pages and cached files that any needs."""
+    with contextlib.suppress(GuestLost):  # Its snapshot says so.
+        async with await GuestConnection.open(guest.address, guest.id, BOOT_DEADLINE_S) as connection:
+            await connection.run(Command(("/bin/sh", "-c", "true"), timeout_seconds=_WARM_UP_SECONDS))
 
 
 def move(guest: Guest, slot: Slot) -> None:

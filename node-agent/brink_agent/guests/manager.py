@@ -76,6 +76,7 @@ class GuestManager:
         async def make_template(folder: Path) -> None:
             async with self._registry.new_guest(sandbox, slot, owner) as template:
                 await self._boot(template, image)
+                await launch.warm_up(template)
                 with self.disk.claim(sandbox.snapshot_bytes, _DISK_FULL):
                     await capture.capture_template(template, folder)
 

@@ -103,7 +103,9 @@ async def test_a_pool_never_holds_more_than_its_size_counting_guests_that_boot_a
     assert len(set(seen)) == len(seen), "a sandbox serves once"
 
 
-async def test_a_guest_starts_at_the_lowest_priority_beside_a_lease_until_somebody_waits_for_it(agent, monkeypatch):
+async def test_a_guest_starts_at_the_lowest_priority_beside_a_lease_until_somebody_waits_for_it(
+    agent, monkeypatch
+):
     def nice(guest):
         return os.getpriority(os.PRIO_PROCESS, guest.record.child.pid)
 
