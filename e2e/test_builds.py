@@ -108,6 +108,13 @@ def test_what_a_step_leaves_running_ends_with_it(pool, bases, tmp_path):
     assert ([len(each.split()) for each in seen[::2]], seen[1::2]) == ([2, 2], ["none", "none"])
 
 
+@pytest.mark.parametrize("cluster", ["_local"], indirect=True)  # A microVM does not see its host's priority.
+def test_a_builder_yields_its_cpus_to_rollouts_and_a_sandbox_does_not(pool, bases, tmp_path):
+    niceness = "cut -d' ' -f19 /proc/self/stat"
+    image = pool.build(folder_with(tmp_path, f"FROM {bases}/base:v1\nRUN {niceness} >/seen"))
+    assert output_in(pool, image, f"cat /seen; {niceness}") == ["10", str(os.nice(0))]
+
+
 def test_the_triggers_of_a_base_see_each_tasks_own_folder(pool, bases, registry, tmp_path):
     registry.push("bases/triggers:v1", small_image("base", docker=True, OnBuild=["COPY . /task"]))
     for word in ("one", "two"):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from brink.downloads.kernels import fetch_guest_kernel
-from e2e.support.images import PREFIX, TAG
+from e2e.support.images import NEXT_TAG, PREFIX, TAG
 from e2e.support.node import NAME, KubeletCluster
 
 pytestmark = [pytest.mark.lab, pytest.mark.soak]
@@ -54,16 +54,27 @@ def the_holder_keeps_the_node_from_being_drained(cluster):
         cluster.kubectl("create", "--raw", path, "-f", "-", stdin=json.dumps(eviction))
 
 
-def guests_outlive_the_agents_pod(cluster):
+def guests_outlive_an_upgrade_that_pulls_before_it_stops_the_agent(cluster):
     def vmms():
         return cluster.on_node("sh", "-c", "grep -lsx firecracker /proc/[0-9]*/comm || true").split()
 
+    def when(reason, is_about):
+        events = json.loads(cluster.kubectl("get", "events", SYSTEM, "-o", "json"))["items"]
+        return min(
+            it["firstTimestamp"]
+            for it in events
+            if it["reason"] == reason and is_about(it["involvedObject"]["name"])
+        )
+
     before, (old,) = vmms(), pods(cluster, "agent")
     assert before
-    cluster.kubectl("delete", "pod", SYSTEM, old["metadata"]["name"])
-    (new,) = cluster.eventually(lambda: pods(cluster, "agent"))
-    cluster.kubectl("wait", "pod", SYSTEM, new["metadata"]["name"], "--for=condition=Ready", "--timeout=600s")
-    assert vmms() == before
+    cluster.brink("install", "--image-prefix", PREFIX, "--tag", NEXT_TAG, "--timeout=900", check=True)
+    (new,) = pods(cluster, "agent")
+    assert (new["spec"]["containers"][0]["image"].rpartition(":")[2], vmms()) == (NEXT_TAG, before)
+    assert when("Started", lambda name: "agent-pull" in name) <= when(
+        "Killing", old["metadata"]["name"].__eq__
+    )
+    cluster.eventually(lambda: not pods(cluster, "agent-pull"))
 
 
 def nothing_has_crashed(cluster):
@@ -96,7 +107,7 @@ def test_brink_is_installed_used_and_removed_without_a_trace(tmp_path):
                 release = f"{fetch_guest_kernel().release}\n"
                 assert tenant.stdout.readline() == release
                 the_holder_keeps_the_node_from_being_drained(cluster)
-                guests_outlive_the_agents_pod(cluster)
+                guests_outlive_an_upgrade_that_pulls_before_it_stops_the_agent(cluster)
             finally:
                 (cluster.host.share / "resume").touch()
             assert (tenant.stdout.read(), tenant.wait()) == (release, 0)

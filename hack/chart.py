@@ -23,9 +23,10 @@ _MARKERS = Settings(
     ["__pullSecrets"],
     "__serviceType",
     {"key": "__serviceAnnotations"},
+    "__gatewayReplicas",
 )
 _BLOCK = re.compile(r"^( *)(?:imagePullSecrets:\n *- name: |annotations:\n *key: |- )__(\w+)$", re.MULTILINE)
-_SCALAR = re.compile(r"__(\w+Image|serviceType)$", re.MULTILINE)
+_SCALAR = re.compile(r"__(\w+Image|serviceType|gatewayReplicas)$", re.MULTILINE)
 _CHART = {
     "apiVersion": "v2",
     "name": "brink",

@@ -59,7 +59,7 @@ rules:
 - apiGroups: [""]
   resources: [pods]
   verbs: [watch, create, patch, delete]
-# The leading gateway says there how many nodes the waiting leases need.
+# The gateways say there how many nodes the waiting leases need.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [list, watch]

@@ -24,6 +24,7 @@ _tag = flag_type("a tag, such as 0.1.0", _TAG.fullmatch)
 _annotation = flag_type(
     "an annotation, such as example.com/scheme=internal", re.compile("[-./\\w]+=.*").fullmatch
 )
+_replicas = flag_type("a number from 1 to 64", lambda text: 1 <= int(text) <= 64, int)
 _url = flag_type("an https URL, such as https://brink.example:8443", _is_https_url)
 
 
@@ -55,6 +56,13 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="an annotation of that Service, as a load balancer may need; may be repeated",
     )
+    parser.add_argument(
+        "--gateway-replicas",
+        type=_replicas,
+        default=Settings.gateway_replicas,
+        metavar="N",
+        help="how many gateways share the pools (default: %(default)s)",
+    )
     add_pod_flags(parser)
     add_host_flags(parser)
 
@@ -69,4 +77,5 @@ def settings(args: argparse.Namespace) -> Settings:
         pull_secrets=list(dict.fromkeys(args.image_pull_secret)),
         service_type=args.gateway_service_type,
         service_annotations=dict(each.split("=", 1) for each in args.gateway_service_annotation),
+        gateway_replicas=args.gateway_replicas,
     )

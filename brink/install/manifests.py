@@ -24,6 +24,8 @@ class Settings:
     pull_secrets: Sequence[str] = ()
     service_type: str = "ClusterIP"
     service_annotations: Mapping[str, str] | None = None
+    gateway_replicas: int | str = 2
+    """The chart gives a template in place of a number."""
 
 
 def shipped(name: str) -> Path:
@@ -72,6 +74,8 @@ def configured(body: Object, settings: Settings) -> Object:
         container["args"] += [flag.replace("$", "$$") for flag in settings.operator_flags]
         (variable,) = (each for each in container["env"] if each["name"] == "AGENT_IMAGE")
         variable["value"] = settings.agent_image
+    else:
+        body["spec"]["replicas"] = settings.gateway_replicas
     return body
 
 

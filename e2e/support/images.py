@@ -13,7 +13,7 @@ from brink.tools import programs
 from tests.support.buildah import BASE, ISOLATION, Buildah, run
 
 CHECKOUT = Path(__file__).parents[2]
-PREFIX, TAG = "localhost", "lab"
+PREFIX, TAG, NEXT_TAG = "localhost", "lab", "next"
 OPERATOR, AGENT, PAUSE = (f"{PREFIX}/{name}:{TAG}" for name in ("brink-operator", "brink-agent", "pause"))
 
 

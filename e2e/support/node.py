@@ -17,7 +17,7 @@ from brink.dev.lab import Lab
 from brink.downloads.programs import fetch, kubernetes
 from brink.tools import cache, programs
 from e2e.support.cluster import Cluster, eventually
-from e2e.support.images import AGENT, OPERATOR, PAUSE, Images
+from e2e.support.images import AGENT, NEXT_TAG, OPERATOR, PAUSE, Images
 from hack.downloads import unpack_packages
 from tests.support.buildah import run
 
@@ -149,7 +149,9 @@ def _write_image_store(disk, runtime):
                 eventually(socket.exists)
                 for image in (PAUSE, OPERATOR, AGENT):
                     images.save(image, archive)
-                    run(runtime / "usr/bin/ctr", "-a", socket, "-n", "k8s.io", "images", "import", archive)
+                    store = runtime / "usr/bin/ctr", "-a", socket, "-n", "k8s.io", "images"
+                    run(*store, "import", archive)
+                    run(*store, "tag", image, f"{image.rpartition(':')[0]}:{NEXT_TAG}")
                     archive.unlink()
             finally:
                 containerd.terminate()

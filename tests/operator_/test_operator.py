@@ -63,6 +63,7 @@ def test_a_sweep_sizes_a_pool_and_then_all_is_quiet(cluster):
     cluster.until(lambda: cluster.admin.get_object(POD, "brink-holder-a", SYSTEM))
     assert another_pass() == another_pass() == another_pass()
     assert cluster.metric("brink_pool_capacity") == 90
+    assert "managedFields" not in cluster.admin.get_object(Kind.of(SandboxNode), "a")["metadata"]
 
     cluster.sweep(tolerancePercent=200, maxSlowdown=5, groupSize=1)
     assert cluster.reaches(DensitySweep, "sweep", "Ready", "AtLeast").status.run.id == sweep.status.run.id

@@ -13,6 +13,8 @@ registrySecret: ""
 gatewayUrl: ""
 # Further names and addresses for its certificate.
 gatewayNames: []
+# They share the pools, and one CPU grants about 1,000 leases a second.
+gatewayReplicas: 2
 gatewayService:
   # ClusterIP, NodePort or LoadBalancer. A balancer must pass TCP through.
   type: ClusterIP

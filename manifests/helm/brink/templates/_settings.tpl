@@ -22,6 +22,10 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
+{{- define "brink.gatewayReplicas" -}}
+{{ .Values.gatewayReplicas | default 2 }}
+{{- end }}
+
 {{- define "brink.serviceType" -}}
 {{ .Values.gatewayService.type }}
 {{- end }}

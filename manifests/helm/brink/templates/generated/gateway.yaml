@@ -8,7 +8,7 @@ metadata:
     app.kubernetes.io/name: brink-gateway
     app.kubernetes.io/part-of: brink
 spec:
-  replicas: 2
+  replicas: {{ include "brink.gatewayReplicas" . }}
   selector:
     matchLabels:
       app.kubernetes.io/name: brink-gateway
