@@ -132,7 +132,7 @@ def test_a_node_and_a_gateway_that_have_ipv6_addresses_serve_leases(local, tmp_p
             local.apply("SandboxPool", "tasks", density={"fixed": 0.01}, nodeSelector=SELECTOR)
             local.wait("sbp/tasks", "Ready")
             processes.wait_until(
-                lambda: "holds the queues" in processes.log("gateway").read_text(),
+                lambda: f", [::1]:{port}." in processes.log("gateway").read_text(),
                 name="gateway",
                 timeout_s=120,
             )

@@ -416,11 +416,17 @@ async def test_a_second_gateway_forwards_and_takes_over_without_its_callers_noti
         try:
             await second.wait_for_queue(1)
             await second.end(name)
-            name = (await staying)["lease"]["id"]
+            ended, name = name, (await staying)["lease"]["id"]
         finally:
             gateway.installation.signal("gateway", signal.SIGCONT)
+        await second.wait_for_metric("brink_gateway_pools", 0)
         forwarded = asyncio.create_task(second.lease())
         await gateway.wait_for_queue(1)
+        # The first has its pool back, and goes by what happened while it was away.
+        assert (await gateway.lease("bob", name, count=CAPACITY)).sandboxes
+        assert (
+            await gateway.lease(name=ended, count=CAPACITY, timeoutSeconds=0.1)
+        ).error == "CapacityTimeout"
         assert (await gateway.end(name, "bob")).status == 204
         assert {(await forwarded)["lease"]["id"]: 1} == await gateway.held()
 

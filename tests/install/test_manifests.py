@@ -123,9 +123,12 @@ def test_each_flag_is_a_value_of_the_chart_with_the_same_effect(brink, tmp_path)
     installed = by_title(brink.json("install", *EVERY_FLAG, "--dry-run")["items"])
     charted = by_title(documents(helm(tmp_path, EVERY_VALUE).stdout))
     passed_on = take_flags(installed)
-    of_service = {name: defaults[name] for name in given if name.startswith("gateway_service")}
+    of_service = {
+        name: defaults[name] for name in given if name.startswith(("gateway_service", "gateway_replicas"))
+    }
     assert vars(passed_on[0]) == given | of_service | {"gateway_url": URL.replace("$", "$$")}
     assert installed["Service/brink-gateway"]["spec"]["type"] == "LoadBalancer"
+    assert installed["Deployment/brink-gateway"]["spec"]["replicas"] == 5
     assert take_flags(charted) == passed_on
     assert charted == installed
     for name in ("Deployment/brink-operator", "Deployment/brink-gateway"):

@@ -84,9 +84,15 @@ async def run(
 
 
 def _written_bytes(pid: int) -> int:
+    """Counts what the kernel writes for it too, as an overlay does when it copies a file up.
+
+    That count is in whole pages, and has the filesystem's own blocks in it, so only half of it is held against it.
+    """
     with contextlib.suppress(OSError):
-        if count := re.search(rb"wchar: (\d+)", Path(f"/proc/{pid}/io").read_bytes()):
-            return int(count[1])
+        if counts := re.search(
+            rb"wchar: (\d+).*\nwrite_bytes: (\d+)", Path(f"/proc/{pid}/io").read_bytes(), re.S
+        ):
+            return max(int(counts[1]), int(counts[2]) // 2)
     return 0
 
 

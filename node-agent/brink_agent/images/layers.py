@@ -37,6 +37,7 @@ def groups_of(layers: Sequence[Descriptor], diff_ids: Sequence[str], *, share: b
     ends = [index + 1 for index in large_layers(layers)] if share else []
     groups, key = [], ""
     for start, end in zip([0, *ends], [*ends, len(layers)], strict=True):
-        key = f"sha256:{hashlib.sha256(' '.join([key, *diff_ids[start:end]]).encode()).hexdigest()}"
+        digests = [key, *(layer.digest for layer in layers[start:end]), *diff_ids[start:end]]
+        key = f"sha256:{hashlib.sha256(' '.join(digests).encode()).hexdigest()}"
         groups.append(LayerGroup(key, layers[start:end], diff_ids[start:end]))
     return groups

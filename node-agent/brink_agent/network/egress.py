@@ -195,9 +195,9 @@ def _link_of(guest_id: str) -> Link:
 
 
 def _add_veth(link: Link, namespace: int, guest_id: str) -> None:
-    netlink.add_veth(link.name, UPLINK, addresses.UPLINK_MAC, namespace)
+    netlink.add_veth(link.name, addresses.LINK_MAC, UPLINK, addresses.UPLINK_MAC, namespace)
     kernel.set_option(f"ipv6/conf/{link.name}/disable_ipv6", 1)
     kernel.set_option(f"ipv4/conf/{link.name}/forwarding", 1)
-    netlink.bring_up(link.name, addresses.LINK_MAC, alias=guest_id)
+    netlink.bring_up(link.name, alias=guest_id)
     netlink.add_neighbour(link.name, PEER, addresses.UPLINK_MAC)
     netlink.add_route(link.name, PEER, to=f"{link.plain}/31")

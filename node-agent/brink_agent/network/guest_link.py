@@ -16,7 +16,7 @@ def add_tap(uid: int) -> None:
 def add_veth(pid: int) -> None:
     """Gives the container of this process an eth0."""
     with kernel.namespace_of(pid) as container:
-        netlink.add_veth(TAP, "eth0", GUEST_MAC, container.fileno())
+        netlink.add_veth(TAP, GATEWAY_MAC, "eth0", GUEST_MAC, container.fileno())
         _route_through_tap()
         with kernel.inside(container.fileno()):
             netlink.add_address("eth0", GUEST)

@@ -52,12 +52,18 @@ def ask(protocol: int, messages: bytes) -> list[bytes]:
         return list(_answers(netlink))
 
 
-def add_veth(name: str, peer: str, peer_mac: str, peer_namespace: int) -> None:
-    """Makes a pair whose `peer` lies in the namespace of that descriptor."""
+def add_veth(name: str, mac: str, peer: str, peer_mac: str, peer_namespace: int) -> None:
+    """Makes a pair whose `peer` lies in the namespace of that descriptor.
+
+    Both have their addresses from the start. udev would replace a random one, maybe after it had been set.
+    """
     other = _LINK.pack(0, 0, 0) + _name(peer) + attribute(_LINK_MAC, _mac(peer_mac))
     other += attribute(_LINK_NAMESPACE, struct.pack("=i", peer_namespace))
     info = attribute(_INFO_KIND, b"veth") + attribute(_INFO_DATA, attribute(_VETH_PEER, other))
-    _change(_NEW_LINK, _LINK.pack(0, 0, 0) + _name(name) + attribute(_LINK_INFO, info))
+    _change(
+        _NEW_LINK,
+        _LINK.pack(0, 0, 0) + _name(name) + attribute(_LINK_MAC, _mac(mac)) + attribute(_LINK_INFO, info),
+    )
 
 
 def add_tap(name: str, uid: int) -> None:

@@ -11,7 +11,6 @@ import pytest_asyncio
 from brink.downloads.programs import fetch
 from brink.resources.sandbox import RuntimeName
 from brink.tools import programs
-from brink_agent.images.layers import MAX_SHARED
 from brink_agent.images.settings import ImageSettings
 from brink_agent.vsock import Command, GuestConnection, files, shell
 from tests.support import guests as support
@@ -174,12 +173,6 @@ async def test_the_hostname_resolves_and_nothing_of_the_host_is_open(guest):
     assert names.splitlines() == [guest.id, guest.id, f"127.0.1.1 {guest.id}"]
     assert (await output(guest, "exec ls /proc/self/fd")).split() == ["0", "1", "2", "3"]
     await output(guest, "touch /dev/shm/mine /tmp/mine")
-
-
-async def test_an_image_of_more_large_layers_than_a_microvm_has_disks_has_them_all(launch):
-    layers = [layer(ballast(str(n)), file("last", str(n)), compression=None) for n in range(MAX_SHARED + 1)]
-    guest = await launch(image(oci.busybox_layer(compression=None), *layers), snapshot=False)
-    assert await output(guest, "ls /ballast-* | wc -l; cat /last") == f"{MAX_SHARED + 1}\n{MAX_SHARED}"
 
 
 async def test_an_image_of_one_program_runs_lists_strings_and_shells(launch):

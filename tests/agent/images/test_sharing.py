@@ -2,6 +2,7 @@
 
 import random
 import stat
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,11 @@ import pytest
 from brink.api.holds import image_key
 from brink.resources.sandbox import RuntimeName
 from brink_agent.errors import LaunchFailed
-from tests.support.oci import ballast, file, folder, hard_link, image, index, layer, symlink
+from brink_agent.images import convert
+from brink_agent.images.layers import MAX_SHARED
+from brink_agent.images.settings import ImageSettings
+from tests.support import guests
+from tests.support.oci import ballast, busybox_layer, file, folder, hard_link, image, index, layer, symlink
 
 PROCESS, FIRECRACKER = RuntimeName.PROCESS, RuntimeName.FIRECRACKER
 MIB = 1 << 20
@@ -85,6 +90,30 @@ async def test_shared_layers_count_towards_an_images_size(node, registry):
             await images.fetch(task(registry, "large", base, large("more")), PROCESS)
 
 
+async def test_links_that_make_the_kernel_copy_a_shared_file_are_stopped_near_the_limit(
+    node, registry, monkeypatch
+):
+    names = [f"name-{number}" for number in range(1000)]
+    lower = layer(ballast("linked"), *(hard_link(name, "ballast-linked") for name in names))
+    upper = layer(*(hard_link(f"{name}-again", name) for name in names))
+    measure, measured = convert._measure, []
+    monkeypatch.setattr(convert, "_measure", lambda *arguments: measured.append(1) or measure(*arguments))
+    async with node(max_image_bytes=8 * MIB) as images:
+        with pytest.raises(LaunchFailed, match="raise --max-image-size"):
+            await images.fetch(registry.push("sharing:copies", image(lower, upper)), PROCESS)
+    assert len(measured) == 1, "the second layer was unpacked to its end"
+
+
+async def test_a_layer_is_not_taken_for_one_that_the_node_has_on_the_word_of_its_image(node, registry):
+    base = large("true")
+    async with node() as images:
+        await images.fetch(task(registry, "true", base), PROCESS)
+        with pytest.raises(LaunchFailed, match="cannot be used"):
+            await images.fetch(
+                task(registry, "false", replace(large("false"), plain_digest=base.plain_digest)), PROCESS
+            )
+
+
 async def test_a_node_names_the_layers_that_it_has_as_a_resolved_image_does(node, registry):
     base, own = large("named"), large("own")
     registry.push("sharing:index", index(image(base, layer(file("word")), own)))
@@ -93,6 +122,23 @@ async def test_a_node_names_the_layers_that_it_has_as_a_resolved_image_does(node
         resolved = await images.resolve(f"{registry.host}/sharing:index")
         assert resolved.layers == [image_key(base.digest), image_key(own.digest)]
         assert images.layers(FIRECRACKER) == [base.digest]
+
+
+IN_A_MICROVM = pytest.param(guests.FIRECRACKER, marks=[pytest.mark.in_lab, pytest.mark.soak])
+
+
+@pytest.mark.parametrize("setting", [guests.PROCESS, IN_A_MICROVM], ids=str)
+async def test_an_image_of_more_large_layers_than_a_microvm_has_disks_has_them_all(setting, tmp_path):
+    layers = [layer(ballast(str(n)), file("last", str(n)), compression=None) for n in range(MAX_SHARED + 1)]
+    made, slot = image(busybox_layer(compression=None), *layers), guests.slot_on(guests.FIRST_CPU)
+    sandbox = setting.sandbox(image=f"{made.save(tmp_path / 'layout')}@{made.digest}", snapshot=True)
+    async with setting.tidy_manager(tmp_path / "state", images=ImageSettings(local=True)) as manager:
+        guest = await manager.launch(sandbox, slot, guests.TESTS)
+        if setting is guests.FIRECRACKER:  # A snapshot has every disk too.
+            async with manager.freeze(guest) as snapshot:
+                guest = await manager.launch_from(snapshot, slot, guests.TESTS)
+        said = await guests.output(guest, "ls /ballast-* | wc -l; cat /last")
+    assert said == f"{MAX_SHARED + 1}\n{MAX_SHARED}"
 
 
 def random_layers(seed):

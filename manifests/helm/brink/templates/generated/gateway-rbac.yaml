@@ -50,7 +50,8 @@ rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [brink-gateway]
-  verbs: [patch]
+  # A gateway of the last release gets and updates it, and serves until its rollout is done.
+  verbs: [get, update, patch]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [create]
