@@ -8,12 +8,12 @@ import sys
 import threading
 from functools import partial
 from typing import NoReturn
-from urllib.parse import urlsplit
 
 from brink import logs
 from brink.api.addresses import split_address
 from brink.errors import BrinkError
-from brink.flag_types import address, host_name
+from brink.flag_types import address
+from brink.gateway_flags import add_gateway_flags
 from brink.host_flags import add_host_flags, host_flags
 from brink.kube.access import SYSTEM_NAMESPACE
 from brink.kube.cluster import Cluster
@@ -33,13 +33,6 @@ from brink_operator.snapshot import ClusterCache
 from brink_operator.wakeups import KopfWatcher
 
 
-def _url(text: str) -> str:
-    parts = urlsplit(text)
-    if parts.scheme != "https" or not parts.hostname or parts.port == 0 or not text.isascii():
-        raise argparse.ArgumentTypeError(f"{text!r} is not an https URL, such as https://brink.example:8443")
-    return text.rstrip("/")
-
-
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m brink_operator",
@@ -54,20 +47,7 @@ def _arguments() -> argparse.Namespace:
         help="where to serve /metrics, /healthz and /readyz",
     )
     parser.add_argument("--agent-image", required=True, metavar="IMAGE", help="the image of the agents")
-    parser.add_argument(
-        "--gateway-url",
-        type=_url,
-        metavar="URL",
-        help="where callers outside the cluster reach the gateway (default: its Service)",
-    )
-    parser.add_argument(
-        "--gateway-name",
-        type=host_name,
-        action="append",
-        default=[],
-        metavar="HOST",
-        help="a further name or address for the gateway's certificate; may be repeated",
-    )
+    add_gateway_flags(parser)
     add_pod_flags(parser)
     add_host_flags(parser)
     return parser.parse_args()

@@ -33,6 +33,10 @@ class NodeCache:
         """Returns the nodes that serve the pool, or are about to, or still have leases of it."""
         return self._agents_by_pool.get(pool_uid, {})
 
+    def serving(self, pool_uid: str) -> list[AgentClient]:
+        """Returns those that take leases of the pool now."""
+        return [agent for agent in self.agents_of(pool_uid).values() if agent.slots.capacity(pool_uid)]
+
     def update(self, name: str, body: Object | None) -> None:
         """Applies an event of the watch. `body` is None for a deletion."""
         if body is None:

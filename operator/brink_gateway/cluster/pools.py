@@ -169,8 +169,7 @@ class PoolView:
 
     @property
     def serving_agents(self) -> list[AgentClient]:
-        """Those of `agents` that take leases of the pool now."""
-        return [agent for agent in self.agents.values() if agent.slots.capacity(self.uid)]
+        return self._nodes.serving(self.uid)
 
     def other_sandbox(self, overrides: SandboxOverrides | None) -> Sandbox | None:
         """Returns the sandbox that a lease gets, or None if that is the pool's own. Raises BadInput."""

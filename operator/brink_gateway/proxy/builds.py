@@ -28,7 +28,7 @@ class BuildProxy:
     async def wake(self, pool: Pool, token: str, seconds: float) -> None:
         """Has a pool that is scaled to zero ask for a node, and waits for that. Only the leader can ask."""
         pool.require_builds()
-        if not pool.node_limit or self._serving(pool):
+        if not pool.node_limit or self._nodes.serving(pool.uid):
             return
 
         async def serve(asked: PrefetchRequest, _retry: bool) -> web.Response:
@@ -52,7 +52,7 @@ class BuildProxy:
 
     def node_for(self, pool: Pool, key: str) -> AgentClient:
         pool.require_builds()
-        if not (serving := self._serving(pool)):
+        if not (serving := self._nodes.serving(pool.uid)):
             raise Unavailable(
                 f"the pool {pool.key} has no node that can build. {pool.unready_message or ''}".strip()
             )
@@ -61,6 +61,3 @@ class BuildProxy:
                 "this cluster has no registry for built images. Ask its admin for brink's --build-registry."
             )
         return max(able, key=lambda each: hashlib.sha256(f"{key}{each.name}".encode()).digest())
-
-    def _serving(self, pool: Pool) -> list[AgentClient]:
-        return [each for each in self._nodes.agents_of(pool.uid).values() if each.slots.capacity(pool.uid)]
