@@ -15,6 +15,7 @@ from typing import Self
 from brink.dev.credentials import write_secret
 from brink.dev.lab import boot, bytecode, client, machine, server
 from brink.dev.lab.machine import Shape
+from brink.dev.lab.qemu import fetch_qemu
 from brink.dev.ports import free_ports
 from brink.dev.processes import Processes
 from brink.downloads import firecracker
@@ -71,7 +72,7 @@ class Lab:
         """Starts it without `with`, for a caller that owns the processes."""
         if os.uname().machine != "x86_64":
             raise BadInput("The lab runs this machine's programs on an emulated x86_64. Use such a machine.")
-        qemu, kernel, env = fetch(programs.QEMU), fetch_lab_kernel(), _environment()
+        qemu, kernel, env = fetch_qemu(), fetch_lab_kernel(), _environment()
         bytecode.compile_agent()
         access = client.ServerAccess(port=free_ports(1)[0], secret=secrets.token_hex(32))
         settings = json.dumps({"secret": access.secret, "cwd": str(self.share), "env": env})
