@@ -6,6 +6,9 @@ metadata:
   labels: {app.kubernetes.io/name: brink-gateway, app.kubernetes.io/part-of: brink}
 spec:
   replicas: 2
+  # Placeholder pods may leave no room for a further replica, and the rollout would then never begin.
+  strategy:
+    rollingUpdate: {maxUnavailable: 1}
   selector:
     matchLabels: {app.kubernetes.io/name: brink-gateway}
   template:

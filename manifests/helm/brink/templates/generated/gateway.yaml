@@ -9,6 +9,9 @@ metadata:
     app.kubernetes.io/part-of: brink
 spec:
   replicas: {{ include "brink.gatewayReplicas" . }}
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 1
   selector:
     matchLabels:
       app.kubernetes.io/name: brink-gateway
