@@ -1,23 +1,20 @@
 import contextlib
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from brink.errors import CapacityTimeout
 from brink.kube.replicas import Demand
 from brink.resources.node import AdmissionLimit
-from brink_gateway.cluster.pools import PoolView
 from brink_gateway.scheduling.demand import PoolDemand
 from brink_gateway.scheduling.shortage import require_large_enough
-from tests.support.fake_agents import POOL, FakeAgent
+from tests.support.fake_agents import POOL, FakeAgent, view_of
 
 GROWING = replace(POOL, node_limit=10, scale_down_seconds=60)
 
 
 def demand_of(agents, pool=GROWING):
-    nodes = SimpleNamespace(agents_of=lambda _: {agent.name: agent for agent in agents})
-    return PoolDemand(PoolView(pool, SimpleNamespace(by_key={}), nodes))
+    return PoolDemand(view_of(pool, agents))
 
 
 @contextlib.contextmanager

@@ -1,19 +1,15 @@
 """The sums that the scheduler keeps are always those that a fresh count would give."""
 
 import random
-from types import SimpleNamespace
 
-from brink_gateway.cluster.pools import PoolView
 from brink_gateway.scheduling.rooms import PoolRooms
-from tests.support.fake_agents import POOL, FakeAgent
+from tests.support.fake_agents import POOL, FakeAgent, view_of
 
 
 async def test_rooms_follow_reports_holds_silence_and_nodes_that_come_and_go():
     chance, agents = random.Random(1), []
     spare = [await FakeAgent.create(f"node-{number % 3}") for number in range(6)]
-    rooms = PoolRooms(
-        PoolView(POOL, None, SimpleNamespace(agents_of=lambda _: {it.name: it for it in agents}))
-    )
+    rooms = PoolRooms(view_of(POOL, agents))
     for step in range(2000):
         agent = chance.choice(spare)
         match chance.randrange(7):

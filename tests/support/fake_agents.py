@@ -8,6 +8,7 @@ from brink.api.holds import RESOLVE, DigestList, Slots
 from brink.api.serving import encoded
 from brink_gateway.auth.credentials import Credentials
 from brink_gateway.cluster.agent import AgentClient, NodeInfo
+from brink_gateway.cluster.nodes import NodeCache
 from brink_gateway.cluster.pools import Pool, PoolView
 
 POOL = Pool("default", "pool", "uid", None, None, sandbox={"allowedImages": ["*"]})
@@ -37,6 +38,12 @@ class FakeAgent(AgentClient):
         return encoded(self.digests)
 
 
+def view_of(pool, agents):
+    """The view follows changes to the list of agents."""
+    nodes = NodeCache(Credentials(), None)
+    nodes.agents_of = lambda _: {agent.name: agent for agent in agents}
+    return PoolView(pool, SimpleNamespace(by_key={}), nodes)
+
+
 def pool_of(*agents):
-    nodes = SimpleNamespace(agents_of=lambda _: {agent.name: agent for agent in agents})
-    return PoolView(POOL, SimpleNamespace(by_key={}), nodes)
+    return view_of(POOL, agents)
