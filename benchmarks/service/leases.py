@@ -16,7 +16,7 @@ from brink_agent.images.store import Store
 from e2e.support.cluster import Cluster
 from tests.support.release import RELEASE, unpack_release
 
-GUESTS, AT_ONCE, SECONDS, ROUNDS, BARE = 48, 16, 3, 3, 500
+GUESTS, AT_ONCE, SECONDS, ROUNDS, BARE = 48, 16, 3, 4, 500
 NEEDED_COMMANDS, WORKERS = 20_000, 7
 
 
@@ -76,9 +76,11 @@ async def measure(stage):
         _version(stage.folder / "now", "") as now,
         _version(stage.folder / "then", unpack_release(stage.folder / "release")) as then,
     ):
+        versions = [("now", now), (RELEASE, then)]
         for _ in range(ROUNDS):
             rounds["bare"].append(_bare(root))
-            for name, work in {"now": now, RELEASE: then}.items():
+            versions.reverse()  # The first pays for what the kernel has left of the bare containers.
+            for name, work in versions:
                 rounds[name].append(work("leases", AT_ONCE))
                 rounds[name, "commands"].append(work("commands", GUESTS))
     found = {
