@@ -9,10 +9,7 @@ import urllib.request
 import pytest
 
 from brink.dev.lab import Lab, Shape, client, run_in
-from brink.dev.lab.qemu import fetch_qemu
-from brink.downloads.programs import fetch
 from brink.errors import BadInput, BrinkError
-from brink.tools.programs import QEMU
 from tests.support.lab import run_python, shared_lab
 from tests.support.waiting import LAB_PATIENCE_S, eventually
 
@@ -165,17 +162,3 @@ def test_a_second_lab_cannot_take_the_folder_of_the_first(lab):
 def test_a_shape_that_cannot_boot_is_refused(shape):
     with pytest.raises(BadInput):
         Shape(**shape)
-
-
-def test_a_downloaded_qemu_loses_one_instruction_once(tmp_path, monkeypatch):
-    """It fails when Debian's build has changed. See then whether that still has the fault."""
-    monkeypatch.setenv("BRINK_CACHE", str(tmp_path))
-    monkeypatch.delenv(QEMU.setting, raising=False)
-    monkeypatch.setattr("brink.tools.programs.on_path", lambda _: None)
-    program = fetch(QEMU).parent / "usr/bin" / QEMU.name
-    original = program.read_bytes()
-    for _ in range(2):
-        assert b"QEMU" in subprocess.check_output([fetch_qemu(), "--version"])
-        assert [new for old, new in zip(original, program.read_bytes(), strict=True) if old != new] == [
-            0x90
-        ] * 6

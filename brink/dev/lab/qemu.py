@@ -1,8 +1,7 @@
-"""Fetches QEMU, and mends a fault in its emulation of AMD's virtualisation that kills busy microVMs.
+"""Fetches QEMU, and mends two faults in its emulation of AMD's virtualisation that kill busy microVMs.
 
-When KVM enters a guest with an interrupt, QEMU's `helper_vmrun` delivers it, and also stores its number as the
-pending exception. If that CPU's thread is asked to stop just then, it delivers the interrupt a second time, though
-the guest has masked interrupts by now. Nothing needs the store, so brink's own copy of QEMU does without it.
+Each is one instruction that nothing here needs, so brink's own copy of QEMU does without them. The patterns fit
+Debian 12's build.
 """
 
 import re
@@ -13,12 +12,18 @@ from brink.downloads.programs import fetch
 from brink.tools import cache
 from brink.tools.programs import QEMU
 
-# In Debian 12's build: the store, three more of the interrupt's details, a check for logging, and the delivery.
-_STORE = re.compile(
-    rb"\x89\xb3..\xff\xff(?=\xc7\x83..\0{6}\x48\xc7\x83..\0\0\xff{4}\xf6\x05.{5}\x0f\x85.{4}\xba\x01\0{3}\x48\x89\xdf\xe8)",
-    re.DOTALL,
+# When KVM enters a guest with an interrupt, `helper_vmrun` delivers it, and also stores its number as the pending
+# exception. If that CPU's thread is asked to stop just then, it delivers the interrupt again, though the guest has
+# masked interrupts by now. After the store come three more of the interrupt's details, a check and the delivery.
+_SECOND_INTERRUPT = (
+    rb"\x89\xb3..\xff\xff"
+    rb"(?=\xc7\x83..\0{6}\x48\xc7\x83..\0\0\xff{4}\xf6\x05.{5}\x0f\x85.{4}\xba\x01\0{3}\x48\x89\xdf\xe8)"
 )
-_NO_OPERATIONS = b"\x90" * 6
+# Whenever any CPU loads the FPU's state, `cpu_clear_ignne` clears a bit that only DOS sets, in the first CPU's
+# `hflags2`, without a lock. That can undo what the first CPU has just written there as it entered or left a guest:
+# whether paging is nested, and whether interrupts are held back. A call comes before it, and the return after.
+_LOST_FLAGS = rb"(?<=\xe8....)\x81\xa0..\0\0\x7f\xff{3}(?=\x48\x83\xc4\x08\xc3)"
+_NO_OPERATION = b"\x90"
 
 
 def fetch_qemu() -> Path:
@@ -31,8 +36,12 @@ def fetch_qemu() -> Path:
 
 
 def _mend(program: Path) -> None:
-    code, found = _STORE.subn(_NO_OPERATIONS, program.read_bytes())
-    if found == 1:
+    code = original = program.read_bytes()
+    for fault in (_SECOND_INTERRUPT, _LOST_FLAGS):
+        without, found = re.subn(fault, lambda match: _NO_OPERATION * len(match[0]), code, flags=re.DOTALL)
+        if found == 1:
+            code = without
+    if code != original:
         mended = program.with_suffix(".mended")
         mended.write_bytes(code)
         shutil.copymode(program, mended)
