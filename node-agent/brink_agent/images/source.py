@@ -24,6 +24,9 @@ _NO_ANSWER = "Check the node's route to the registry. One with no trusted TLS ne
 _RATE_LIMITED = (
     "toomanyrequests|too many requests|rate exceeded|ThrottlingException|(status|StatusCode|registry):? 429"
 )
+# skopeo notes every blob in one database for the whole machine, and crashes for good once that is damaged. It has no
+# flag for that, but keeps the notes in memory if it takes itself for a user who has no folder for them.
+_NO_BLOB_CACHE = {"_CONTAINERS_ROOTLESS_UID": "65534", "XDG_DATA_HOME": "/dev/null"}
 _RETRY_SECONDS = (1, 2, 4, 8, 16, 32)
 # skopeo has one exit code for all failures. The first row that fits its words decides.
 _FAILURES = (
@@ -143,7 +146,7 @@ class Source:
             *("--", *filter(None, (source, _transport(self._name), target))),
             max_bytes=copies * self._settings.max_image_bytes,
             stall_seconds=self._settings.stall_seconds,
-            env=self._settings.proxy_variables,
+            env=self._settings.proxy_variables | _NO_BLOB_CACHE,
         )
         with self._explained("pushed" if source else "pulled"):
             for seconds in _RETRY_SECONDS:

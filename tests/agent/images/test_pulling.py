@@ -3,8 +3,10 @@
 import dataclasses
 import json
 import os
+import secrets
 import socket
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -224,3 +226,15 @@ async def test_the_pools_own_image_waits_for_no_other(node, registry):
     async with node(pulls_at_once=0) as images:
         await images.fetch(registry.push("own:1", saying("own")), PROCESS, first=True)
         assert len(images.ready(PROCESS)) == 1
+
+
+async def test_a_pull_leaves_no_notes_in_the_machines_own_database_of_blobs(
+    node, registry, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    made = image(layer(file("bin/sh", secrets.token_hex())))
+    async with node() as images:
+        await images.fetch(registry.push("unnoted:1", made), PROCESS)
+    databases = [*Path("/var/lib/containers/cache").glob("*")] if os.geteuid() == 0 else []
+    assert not any(made.parts[0].digest.encode() in each.read_bytes() for each in databases)
+    assert not (tmp_path / "data").exists()
