@@ -116,7 +116,7 @@ class TestOneAgent:
         own = {
             status(os.getpid(), task.name)["Cpus_allowed_list"] for task in Path("/proc/self/task").iterdir()
         }
-        converter = await child.run("grep", "Cpus_allowed_list", "/proc/self/status", max_bytes=1000)
+        converter = await child.run("grep", "Cpus_allowed_list", "/proc/self/status", max_bytes=1 << 20)
         children = {
             int(pid) for task in Path("/proc/self/task").iterdir() for pid in text(task / "children").split()
         }
